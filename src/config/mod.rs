@@ -1,1 +1,27 @@
-//! config
+//! Settings files, in RocketMQ's syntax and with its key names.
+//!
+//! Invariant: a file is read as its author meant it, or refused with every fault named by line
+//! and key. A node never starts unreplicated or open because a line was passed over. Loading
+//! touches no store and resolves no host name.
+//!
+//! `syntax` turns a file into entries. The `settings!` tables in `broker`, `raft` and `namesrv`
+//! take the entries they know from a `Reader`, and `leftovers` judges the rest. To add a key, add
+//! a row to its table.
+
+mod address;
+mod broker;
+mod keys;
+mod kinds;
+mod leftovers;
+mod namesrv;
+mod path;
+mod raft;
+mod reader;
+mod report;
+mod syntax;
+mod table;
+
+pub use broker::{BrokerConfig, FlushMode, Mode};
+pub use namesrv::NamesrvConfig;
+pub use raft::{Peer, RaftConfig};
+pub use report::{Faults, Loaded};

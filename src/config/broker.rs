@@ -1,0 +1,175 @@
+//! The broker's settings.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::address::{self, ALL_INTERFACES, Addresses, Host, Ip};
+use super::kinds::{Choice, FLAG, INT_MAX, Kind, MILLIS, MILLIS_OR_ZERO, Name, Number, SECONDS};
+use super::leftovers::{self, Role};
+use super::path::{LocalPath, under_home};
+use super::raft::{self, RaftConfig};
+use super::reader::Reader;
+use super::report::{Faults, Loaded};
+use super::table::settings;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub enum Mode {
+    Single,
+    Raft(RaftConfig),
+}
+
+/// Whether a send is acknowledged after its write is synced, or before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlushMode {
+    Sync,
+    Async,
+}
+
+const FLUSH_MODE: Choice<FlushMode> = Choice(&[
+    ("SYNC_FLUSH", FlushMode::Sync),
+    ("ASYNC_FLUSH", FlushMode::Async),
+]);
+
+settings! {
+    pub struct BrokerConfig {
+        cluster_name: String = "brokerClusterName", Name, "DefaultCluster".to_owned();
+        broker_name: String = "brokerName", Name, default_broker_name(&mode);
+        region_id: String = "regionId", Name, "DefaultRegion".to_owned();
+        namesrv_addrs: Vec<String> = "namesrvAddr", Addresses, Vec::new();
+        /// At least 3, which leaves room for the VIP port.
+        listen_port: u16 = "listenPort", Number(3, u16::MAX), 10911;
+        bind_address: IpAddr = "bindAddress", Ip, ALL_INTERFACES;
+        /// The host that clients are told to connect to: a name, or an IP without brackets.
+        broker_host: String = "brokerIP1", Host, address::reachable_ip(bind_address).to_string();
+        register_period: Duration = "registerNameServerPeriod", MILLIS, Duration::from_secs(30);
+        register_timeout: Duration = "registerBrokerTimeoutMills", MILLIS, Duration::from_secs(24);
+
+        store_root: PathBuf = "storePathRootDir", LocalPath, under_home("store");
+        commit_log_dir: PathBuf = "storePathCommitLog", LocalPath, store_root.join("commitlog");
+        segment_bytes: u64 = "mappedFileSizeCommitLog", Number(4096, u64::from(INT_MAX)), 1 << 30;
+        /// Always `Sync` under Raft.
+        flush: FlushMode = "flushDiskType", FLUSH_MODE, FlushMode::Async;
+        flush_interval: Duration = "flushIntervalCommitLog", MILLIS, Duration::from_millis(500);
+        checkpoint_interval: Duration = "checkpointIntervalMillis", MILLIS, Duration::from_secs(30);
+        checkpoint_bytes: u64 = "checkpointIntervalBytes", Number(1, 1 << 40), 256 << 20;
+
+        auto_create_topics: bool = "autoCreateTopicEnable", FLAG, true;
+        auto_create_groups: bool = "autoCreateSubscriptionGroup", FLAG, true;
+        /// Whether a topic named after the cluster exists.
+        cluster_topic: bool = "clusterTopicEnable", FLAG, true;
+        /// Whether a topic named after the broker exists.
+        broker_topic: bool = "brokerTopicEnable", FLAG, true;
+        default_queue_count: u32 = "defaultTopicQueueNums", Number(1, 1024), 8;
+        /// RocketMQ's permission bits: 4 to read, 2 to write.
+        permission: u32 = "brokerPermission", Number(0, 7), 6;
+
+        /// A frame ends at 16 MiB, and must hold the message's header too.
+        max_message_bytes: usize = "maxMessageSize", Number(1, 15 * MIB), 4 * MIB;
+        max_pending_write_bytes: usize =
+            "maxPendingWriteBytes", Number(MIB, INT_MAX as usize), 32 * MIB;
+        /// How long a request is held while there is no leader.
+        leader_wait: Duration = "leaderWaitMillis", MILLIS_OR_ZERO, Duration::from_millis(2500);
+
+        connection_idle: Duration =
+            "serverChannelMaxIdleTimeSeconds", SECONDS, Duration::from_secs(120);
+        /// How long a client stays in its groups without a heartbeat.
+        client_expiry: Duration = "channelExpiredTimeout", MILLIS, Duration::from_secs(120);
+        notify_consumer_changes: bool = "notifyConsumerIdsChangedEnable", FLAG, true;
+        long_polling: bool = "longPollingEnable", FLAG, true;
+        short_polling_time: Duration =
+            "shortPollingTimeMills", MILLIS_OR_ZERO, Duration::from_secs(1);
+        max_pull_count: u32 = "maxTransferCountOnMessageInMemory", Number(1, INT_MAX), 32;
+        /// The reply is one frame, like a send.
+        max_pull_bytes: usize = "maxTransferBytesOnMessageInMemory", Number(1, 15 * MIB), 256 * KIB;
+    }
+    given mode: Mode;
+}
+
+impl BrokerConfig {
+    pub fn load(path: &Path) -> Result<Loaded<Self>, Faults> {
+        let mut file = Reader::open(path)?;
+        let mode = raft::read_mode(&mut file);
+        let mut config = Self::read(&mut file, mode);
+        if config.namesrv_addrs.is_empty() && file.are_sound(&["namesrvAddr"]) {
+            config.namesrv_addrs = namesrv_addrs_from_environment(&mut file);
+        }
+        let role = match &config.mode {
+            Mode::Single => Role::SingleBroker,
+            Mode::Raft(raft) => {
+                raft.check_own_port(&mut file, [config.listen_port, config.vip_port()]);
+                config.apply_raft_storage_rules(&mut file);
+                Role::RaftBroker
+            }
+        };
+        leftovers::judge(&mut file, role);
+        file.report.finish(config)
+    }
+
+    /// Every setting in force. Written as `key=value` lines, they load to the same settings.
+    pub fn effective(&self) -> Vec<(&'static str, String)> {
+        let mut rows = self.rows();
+        rows.push((raft::SWITCH, matches!(self.mode, Mode::Raft(_)).to_string()));
+        if let Mode::Raft(raft) = &self.mode {
+            rows.extend(raft.rows());
+        }
+        rows
+    }
+
+    /// The `host:port` that routes give to clients.
+    pub fn advertised_addr(&self) -> String {
+        address::join(&self.broker_host, self.listen_port)
+    }
+
+    /// Clients work this port out for themselves, so it cannot be set.
+    pub fn vip_port(&self) -> u16 {
+        self.listen_port - 2
+    }
+
+    fn apply_raft_storage_rules(&mut self, file: &mut Reader) {
+        // Raft is safe only if a node never forgets a write that it has confirmed.
+        if self.flush == FlushMode::Async && file.has("flushDiskType") {
+            file.warn(
+                "flushDiskType",
+                "SYNC_FLUSH is used: under Raft every write is synced",
+            );
+        }
+        self.flush = FlushMode::Sync;
+
+        if let Some(dir) = file.get("storePathDLedgerCommitLog", &LocalPath) {
+            if file.has("storePathCommitLog") && dir != self.commit_log_dir {
+                file.warn(
+                    "storePathCommitLog",
+                    "inert: storePathDLedgerCommitLog takes its place",
+                );
+            }
+            self.commit_log_dir = dir;
+        }
+    }
+}
+
+fn default_broker_name(mode: &Mode) -> String {
+    match mode {
+        Mode::Single => rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned(),
+        Mode::Raft(raft) => raft.group.clone(),
+    }
+}
+
+fn namesrv_addrs_from_environment(file: &mut Reader) -> Vec<String> {
+    let text = std::env::var_os("NAMESRV_ADDR").unwrap_or_default();
+    match Addresses.parse(&text.to_string_lossy()) {
+        Ok(addrs) if !addrs.is_empty() => return addrs,
+        Ok(_) => file.warn(
+            "namesrvAddr",
+            "not set, nor is NAMESRV_ADDR: clients will find no route to this broker",
+        ),
+        Err(message) => file.fault("namesrvAddr", format!("taken from NAMESRV_ADDR: {message}")),
+    }
+    Vec::new()
+}

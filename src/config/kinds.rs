@@ -1,0 +1,122 @@
+//! The kinds of value a key can take, each with its reading and its writing.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::report::quote;
+use super::syntax::is_padding;
+
+/// RocketMQ keeps most numbers in a Java `int`, and so does its wire protocol.
+pub const INT_MAX: u32 = i32::MAX.unsigned_abs();
+
+/// `parse` reads back whatever `show` writes.
+pub trait Kind<T> {
+    fn parse(&self, text: &str) -> Result<T, String>;
+    fn show(&self, value: &T) -> String;
+}
+
+pub fn expected(what: impl Display, text: &str) -> String {
+    format!("expected {what}, found {}", quote(text))
+}
+
+/// The items of a list, split at semicolons or commas of either width.
+pub fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split([';', ',', '；', '，'])
+        .map(|item| item.trim_matches(is_padding))
+        .filter(|item| !item.is_empty())
+}
+
+/// One of a few words, in any letter case.
+pub struct Choice<T: 'static>(pub &'static [(&'static str, T)]);
+
+/// `yes`, `on` and `1` are refused: they look true, and RocketMQ reads them as false.
+pub const FLAG: Choice<bool> = Choice(&[("true", true), ("false", false)]);
+
+impl<T: Copy + PartialEq> Kind<T> for Choice<T> {
+    fn parse(&self, text: &str) -> Result<T, String> {
+        let found = self
+            .0
+            .iter()
+            .find(|(word, _)| word.eq_ignore_ascii_case(text));
+        found.map(|&(_, value)| value).ok_or_else(|| {
+            let words: Vec<&str> = self.0.iter().map(|&(word, _)| word).collect();
+            expected(words.join(" or "), text)
+        })
+    }
+
+    fn show(&self, value: &T) -> String {
+        self.0
+            .iter()
+            .filter(|(_, choice)| choice == value)
+            .map(|&(word, _)| word)
+            .collect()
+    }
+}
+
+/// A whole number between two inclusive bounds.
+pub struct Number<T>(pub T, pub T);
+
+impl<T: FromStr + Display + PartialOrd> Kind<T> for Number<T> {
+    fn parse(&self, text: &str) -> Result<T, String> {
+        let Self(min, max) = self;
+        let number = text
+            .parse()
+            .ok()
+            .filter(|number| min <= number && number <= max);
+        number.ok_or_else(|| expected(format_args!("a whole number from {min} to {max}"), text))
+    }
+
+    fn show(&self, value: &T) -> String {
+        value.to_string()
+    }
+}
+
+/// A time, written as a bare count of `unit`s.
+pub struct Time {
+    unit: Duration,
+    min: u32,
+}
+
+pub const MILLIS: Time = Time {
+    unit: Duration::from_millis(1),
+    min: 1,
+};
+pub const MILLIS_OR_ZERO: Time = Time { min: 0, ..MILLIS };
+pub const SECONDS: Time = Time {
+    unit: Duration::from_secs(1),
+    min: 1,
+};
+
+impl Kind<Duration> for Time {
+    fn parse(&self, text: &str) -> Result<Duration, String> {
+        Number(self.min, INT_MAX)
+            .parse(text)
+            .map(|count| self.unit * count)
+    }
+
+    fn show(&self, value: &Duration) -> String {
+        (value.as_millis() / self.unit.as_millis()).to_string()
+    }
+}
+
+/// The name of a cluster, group or region. Names travel inside lists, so they hold no separator.
+pub struct Name;
+
+impl Kind<String> for Name {
+    fn parse(&self, text: &str) -> Result<String, String> {
+        let allowed = |c: char| c.is_alphanumeric() || "-_.%|@+/".contains(c);
+        if (1..=255).contains(&text.len()) && text.chars().all(allowed) {
+            Ok(text.to_owned())
+        } else {
+            Err(expected(
+                "a name of 1 to 255 bytes, made of letters, digits and -_.%|@+/",
+                text,
+            ))
+        }
+    }
+
+    fn show(&self, value: &String) -> String {
+        value.clone()
+    }
+}

@@ -1,0 +1,45 @@
+//! The name server's settings.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::address::{ALL_INTERFACES, Ip};
+use super::kinds::{FLAG, MILLIS, Number};
+use super::leftovers::{self, Role};
+use super::path::{LocalPath, under_home};
+use super::reader::Reader;
+use super::report::{Faults, Loaded};
+use super::table::settings;
+
+settings! {
+    pub struct NamesrvConfig {
+        listen_port: u16 = "listenPort", Number(1, u16::MAX), 9876;
+        bind_address: IpAddr = "bindAddress", Ip, ALL_INTERFACES;
+        kv_config_path: PathBuf = "kvConfigPath", LocalPath, under_home("namesrv/kvConfig.json");
+        /// Whether routes carry a topic's order configuration.
+        order_message_enable: bool = "orderMessageEnable", FLAG, false;
+        /// How often brokers that have gone silent are looked for.
+        scan_interval: Duration = "scanNotActiveBrokerInterval", MILLIS, Duration::from_secs(5);
+    }
+}
+
+impl NamesrvConfig {
+    pub fn load(path: &Path) -> Result<Loaded<Self>, Faults> {
+        let mut file = Reader::open(path)?;
+        let config = Self::read(&mut file);
+        leftovers::judge(&mut file, Role::NameServer);
+        file.report.finish(config)
+    }
+
+    /// Every setting in force. Written as `key=value` lines, they load to the same settings.
+    pub fn effective(&self) -> Vec<(&'static str, String)> {
+        self.rows()
+    }
+}
+
+impl Default for NamesrvConfig {
+    fn default() -> Self {
+        Self::read(&mut Reader::empty())
+    }
+}

@@ -1,0 +1,202 @@
+//! The settings of a Raft group, under the names of RocketMQ's DLedger mode.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::address::parse_address;
+use super::broker::Mode;
+use super::kinds::{FLAG, Kind, MILLIS, Name, expected, items};
+use super::reader::Reader;
+use super::table::settings;
+
+/// The key that turns Raft on. The spelling is RocketMQ's.
+pub const SWITCH: &str = "enableDLegerCommitLog";
+const MEMBERSHIP_KEYS: [&str; 3] = ["dLegerGroup", "dLegerPeers", "dLegerSelfId"];
+const TIMING_KEYS: [&str; 3] = [
+    "raftHeartbeatMillis",
+    "raftElectionMinMillis",
+    "raftElectionMaxMillis",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peer {
+    /// A lower-case letter, then `number`.
+    pub name: String,
+    pub number: u32,
+    /// The `host:port` at which the other peers reach this one.
+    pub addr: String,
+}
+
+settings! {
+    pub struct RaftConfig {
+        group: String = "dLegerGroup", Name, String::new();
+        /// The name of one of `peers`.
+        self_name: String = "dLegerSelfId", PeerName, String::new();
+        /// Sorted by number. Numbers and addresses are unique.
+        peers: Vec<Peer> = "dLegerPeers", Peers, Vec::new();
+        heartbeat: Duration = "raftHeartbeatMillis", MILLIS, Duration::from_millis(50);
+        election_min: Duration = "raftElectionMinMillis", MILLIS, Duration::from_millis(150);
+        election_max: Duration = "raftElectionMaxMillis", MILLIS, Duration::from_millis(300);
+    }
+}
+
+pub fn read_mode(file: &mut Reader) -> Mode {
+    let describes_group = |key: &&str| {
+        file.entries
+            .get(*key)
+            .is_some_and(|entry| !entry.value.is_empty())
+    };
+    let group_key = MEMBERSHIP_KEYS.into_iter().find(describes_group);
+    let enabled = match (file.get(SWITCH, &FLAG), group_key) {
+        (Some(enabled), _) => enabled,
+        (None, None) => false,
+        // The file is refused either way; its other faults are those of a Raft node.
+        (None, Some(key)) => {
+            if !file.has(SWITCH) {
+                file.fault(key, format!("has no effect without {SWITCH}; set that to true to replicate, or to false to run alone"));
+            }
+            true
+        }
+    };
+    if !enabled {
+        for key in MEMBERSHIP_KEYS.into_iter().chain(TIMING_KEYS) {
+            file.claimed.push(key);
+            if file.has(key) {
+                file.warn(key, format!("inert unless {SWITCH}=true"));
+            }
+        }
+        return Mode::Single;
+    }
+    let mut raft = RaftConfig::read(file);
+    if !file.has("dLegerGroup") {
+        // RocketMQ's default for brokerName, the host name, would differ from node to node.
+        raft.group = file.get("brokerName", &Name).unwrap_or_default();
+        if !file.has("brokerName") {
+            file.fault(
+                "dLegerGroup",
+                "Raft needs this or brokerName, the same on every node",
+            );
+        }
+    }
+    raft.check_membership(file);
+    raft.check_timing(file);
+    Mode::Raft(raft)
+}
+
+impl RaftConfig {
+    pub(super) fn check_own_port(&self, file: &mut Reader, client_ports: [u16; 2]) {
+        let Some(own) = self.own_peer() else { return };
+        let [main, vip] = client_ports;
+        let collides = client_ports
+            .iter()
+            .any(|port| own.addr.ends_with(&format!(":{port}")));
+        if collides && file.are_sound(&["listenPort"]) {
+            let message = format!(
+                "{} needs a port of its own: clients use {main} (listenPort) and {vip} (the VIP port)",
+                own.name
+            );
+            file.fault("dLegerPeers", message);
+        }
+    }
+
+    fn own_peer(&self) -> Option<&Peer> {
+        self.peers.iter().find(|peer| peer.name == self.self_name)
+    }
+
+    fn check_membership(&self, file: &mut Reader) {
+        if self.peers.is_empty() {
+            file.fault(
+                "dLegerPeers",
+                "Raft needs the list of nodes, as n0-host:port;n1-host:port;...",
+            );
+        }
+        if self.self_name.is_empty() {
+            file.fault(
+                "dLegerSelfId",
+                "Raft needs this node's name in dLegerPeers, such as n0",
+            );
+        } else if self.own_peer().is_none() && !self.peers.is_empty() {
+            file.fault(
+                "dLegerSelfId",
+                format!("{} is not in dLegerPeers", self.self_name),
+            );
+        }
+    }
+
+    fn check_timing(&self, file: &mut Reader) {
+        let times = [self.heartbeat, self.election_min, self.election_max];
+        for (keys, times) in TIMING_KEYS.windows(2).zip(times.windows(2)) {
+            if times[0] >= times[1] && file.are_sound(keys) {
+                let message = format!(
+                    "{} ({:?}) must be below {} ({:?})",
+                    keys[0], times[0], keys[1], times[1]
+                );
+                file.fault(if file.has(keys[0]) { keys[0] } else { keys[1] }, message);
+            }
+        }
+    }
+}
+
+struct PeerName;
+
+impl Kind<String> for PeerName {
+    fn parse(&self, text: &str) -> Result<String, String> {
+        parse_peer_name(text).map(|(name, _)| name)
+    }
+
+    fn show(&self, value: &String) -> String {
+        value.clone()
+    }
+}
+
+fn parse_peer_name(text: &str) -> Result<(String, u32), String> {
+    text.strip_prefix(|c: char| c.is_ascii_alphabetic())
+        .filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))
+        .and_then(|digits| digits.parse().ok())
+        .map(|number| (text.to_ascii_lowercase(), number))
+        .ok_or_else(|| expected("a letter and then a number, such as n0", text))
+}
+
+struct Peers;
+
+impl Kind<Vec<Peer>> for Peers {
+    fn parse(&self, text: &str) -> Result<Vec<Peer>, String> {
+        let mut peers = items(text).map(parse_peer).collect::<Result<Vec<_>, _>>()?;
+        peers.sort_by_key(|peer| peer.number);
+        if let Some(pair) = peers
+            .windows(2)
+            .find(|pair| pair[0].number == pair[1].number)
+        {
+            return Err(format!(
+                "{} and {} have the same number",
+                pair[0].name, pair[1].name
+            ));
+        }
+        let mut addrs = HashSet::new();
+        if let Some(peer) = peers.iter().find(|peer| !addrs.insert(&peer.addr)) {
+            return Err(format!("two nodes have the address {}", peer.addr));
+        }
+        Ok(peers)
+    }
+
+    fn show(&self, value: &Vec<Peer>) -> String {
+        let peers: Vec<String> = value
+            .iter()
+            .map(|peer| format!("{}-{}", peer.name, peer.addr))
+            .collect();
+        peers.join(";")
+    }
+}
+
+fn parse_peer(text: &str) -> Result<Peer, String> {
+    // Only the first hyphen separates; the host name may have more.
+    let (name, addr) = text
+        .split_once('-')
+        .ok_or_else(|| expected("a node such as n0-host:port", text))?;
+    let (name, number) = parse_peer_name(name)?;
+    Ok(Peer {
+        name,
+        number,
+        addr: parse_address(addr)?,
+    })
+}
