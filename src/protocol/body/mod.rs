@@ -1,0 +1,18 @@
+//! The JSON bodies of requests and responses. Unknown keys are ignored.
+
+mod group;
+mod heartbeat;
+mod registration;
+mod route;
+mod topic;
+
+pub use group::{ConsumerIdList, SubscriptionGroupConfig};
+pub use heartbeat::{
+    ConsumeFromWhere, ConsumeType, ConsumerData, HeartbeatData, MessageModel, ProducerData,
+    SubscriptionData,
+};
+pub use registration::RegisterBrokerBody;
+pub use route::{
+    BrokerData, ClusterInfo, KvTable, LEADER_ID, MemberGroup, QueueData, TopicList, TopicRouteData,
+};
+pub use topic::{DataVersion, MessageQueue, TopicConfig, TopicConfigTable};
