@@ -1,0 +1,246 @@
+//! The shared, writing half of a connection, and its flow control.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+use std::{io, mem};
+
+use bytes::BytesMut;
+use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::net::tcp::OwnedWriteHalf;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::reader::FrameReader;
+use crate::protocol::Command;
+use crate::protocol::frame::MAX_FRAME_BYTES;
+
+/// With this much unsent, no more requests are read.
+const HIGH_WATER_BYTES: usize = 1 << 20;
+/// Requests already accepted can still add their responses. At this much the peer is dropped.
+const MAX_UNSENT_BYTES: usize = 128 << 20;
+/// With this many requests unanswered, no more are read.
+pub(super) const MAX_UNANSWERED: usize = 65_536;
+
+/// Unique within the process. A later connection has a higher id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(u64);
+
+impl ConnectionId {
+    pub fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a frame of {0} bytes is over the limit of {MAX_FRAME_BYTES}")]
+pub struct OversizedFrame(usize);
+
+#[derive(Debug)]
+pub struct Connection {
+    id: ConnectionId,
+    peer_addr: SocketAddr,
+    flow: Mutex<Flow>,
+    /// Wakes the writer.
+    frames_queued: Notify,
+    /// Wakes those who wait for a count in `flow` to fall.
+    flow_eased: Notify,
+    closed: CancellationToken,
+}
+
+#[derive(Debug, Default)]
+struct Flow {
+    /// Frames that the writer has yet to take.
+    outbound: BytesMut,
+    /// Those, and what the writer has taken but the kernel has not.
+    unsent_bytes: usize,
+    /// Live [`super::Reply`] values.
+    unanswered: usize,
+    closed: bool,
+}
+
+impl Connection {
+    /// Starts the writer, which gives up on a peer that takes nothing for `stall_timeout`.
+    /// Dropping the guard closes the connection.
+    pub(super) fn open(
+        socket: TcpStream,
+        stall_timeout: Duration,
+    ) -> io::Result<(Arc<Self>, FrameReader, DropGuard)> {
+        socket.set_nodelay(true)?;
+        let peer_addr = socket.peer_addr()?;
+        let connection = Arc::new(Self {
+            id: ConnectionId::next(),
+            // A dual-stack listener reports IPv4 peers as mapped IPv6 addresses.
+            peer_addr: SocketAddr::new(peer_addr.ip().to_canonical(), peer_addr.port()),
+            flow: Mutex::default(),
+            frames_queued: Notify::new(),
+            flow_eased: Notify::new(),
+            closed: CancellationToken::new(),
+        });
+        let (read_half, write_half) = socket.into_split();
+        tokio::spawn(Arc::clone(&connection).run_writer(write_half, stall_timeout));
+        let guard = connection.closed.clone().drop_guard();
+        Ok((connection, FrameReader::new(read_half), guard))
+    }
+
+    pub fn id(&self) -> ConnectionId {
+        self.id
+    }
+
+    pub fn peer_addr(&self) -> SocketAddr {
+        self.peer_addr
+    }
+
+    /// Sends a request that the peer does not answer. Nothing tells whether it arrived.
+    pub fn send_oneway(&self, mut request: Command) {
+        request.flag = Command::ONEWAY_FLAG;
+        if let Err(error) = self.enqueue(&request) {
+            tracing::error!(code = request.code, %error, "dropped a one-way request");
+        }
+    }
+
+    /// Resolves once nothing more can be sent. A peer that has only stopped writing is still
+    /// owed its responses, so this may come well after [`super::Handler::disconnected`].
+    pub async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    /// Resolves when little is waiting to be sent, or the connection is closed. Await it before
+    /// building a large response.
+    pub async fn writable(&self) {
+        self.wait_until(|flow| flow.unsent_bytes < HIGH_WATER_BYTES)
+            .await;
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.is_cancelled()
+    }
+
+    /// Closes at once, dropping whatever is unsent.
+    pub(super) fn close(&self) {
+        self.closed.cancel();
+    }
+
+    /// Resolves when another request may be read.
+    pub(super) async fn has_room(&self) {
+        self.wait_until(|flow| {
+            flow.unsent_bytes < HIGH_WATER_BYTES && flow.unanswered < MAX_UNANSWERED
+        })
+        .await;
+    }
+
+    /// Resolves when every request is answered and every answer is with the kernel.
+    pub(super) async fn settled(&self) {
+        self.wait_until(Flow::is_settled).await;
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.flow.lock().is_settled()
+    }
+
+    pub(super) fn begin_request(&self) {
+        self.flow.lock().unanswered += 1;
+    }
+
+    pub(super) fn end_request(&self) {
+        let mut flow = self.flow.lock();
+        flow.unanswered -= 1;
+        let eased = flow.unanswered == MAX_UNANSWERED - 1 || flow.is_settled();
+        drop(flow);
+        if eased {
+            self.flow_eased.notify_waiters();
+        }
+    }
+
+    /// Queues a frame for the writer. On a closed connection it goes nowhere.
+    pub(super) fn enqueue(&self, command: &Command) -> Result<(), OversizedFrame> {
+        let mut flow = self.flow.lock();
+        if flow.closed {
+            return Ok(());
+        }
+        let start = flow.outbound.len();
+        command.encode(&mut flow.outbound);
+        let frame_bytes = flow.outbound.len() - start;
+        if frame_bytes > MAX_FRAME_BYTES {
+            flow.outbound.truncate(start);
+            return Err(OversizedFrame(frame_bytes));
+        }
+        flow.unsent_bytes += frame_bytes;
+        let overflowed = flow.unsent_bytes > MAX_UNSENT_BYTES;
+        flow.closed = overflowed;
+        drop(flow);
+        if overflowed {
+            tracing::warn!(
+                peer = %self.peer_addr,
+                "closing a connection that has left over {MAX_UNSENT_BYTES} bytes unread"
+            );
+            self.close();
+        } else if start == 0 {
+            self.frames_queued.notify_one();
+        }
+        Ok(())
+    }
+
+    async fn wait_until(&self, condition: impl Fn(&Flow) -> bool) {
+        let is_met = || {
+            let flow = self.flow.lock();
+            flow.closed || condition(&flow)
+        };
+        while !is_met() {
+            // Look again once registered, or a wake-up in between would be missed.
+            let eased = self.flow_eased.notified();
+            if is_met() {
+                return;
+            }
+            eased.await;
+        }
+    }
+
+    async fn run_writer(self: Arc<Self>, mut socket: OwnedWriteHalf, stall_timeout: Duration) {
+        let writing = self.write_frames(&mut socket, stall_timeout);
+        if let Some(Err(error)) = self.closed.run_until_cancelled(writing).await {
+            tracing::debug!(peer = %self.peer_addr, %error, "cannot write");
+        }
+        self.close();
+        let mut flow = self.flow.lock();
+        flow.closed = true;
+        flow.outbound = BytesMut::new();
+        drop(flow);
+        self.flow_eased.notify_waiters();
+    }
+
+    async fn write_frames(
+        &self,
+        socket: &mut OwnedWriteHalf,
+        stall_timeout: Duration,
+    ) -> io::Result<()> {
+        loop {
+            self.frames_queued.notified().await;
+            let mut frames = mem::take(&mut self.flow.lock().outbound);
+            while !frames.is_empty() {
+                let written = timeout(stall_timeout, socket.write_buf(&mut frames)).await??;
+                if written == 0 {
+                    return Err(io::ErrorKind::WriteZero.into());
+                }
+                let mut flow = self.flow.lock();
+                flow.unsent_bytes -= written;
+                let eased = flow.unsent_bytes < HIGH_WATER_BYTES;
+                drop(flow);
+                if eased {
+                    self.flow_eased.notify_waiters();
+                }
+            }
+        }
+    }
+}
+
+impl Flow {
+    fn is_settled(&self) -> bool {
+        self.unanswered == 0 && self.unsent_bytes == 0
+    }
+}
