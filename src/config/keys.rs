@@ -1,9 +1,15 @@
 //! What can be told from a key's name: whether it is real, what it resembles, and what rides on it.
 //!
 //! `rocketmq_keys.txt` lists the keys of RocketMQ 4.9 and 5.x, for broker, name server and
-//! controller. A key stays listed when keelmq comes to act on it.
+//! controller, and four store paths that RocketMQ ignores but widely copied files still set. A key
+//! stays listed when keelmq comes to act on it.
 
-const ROCKETMQ_KEYS: &str = include_str!("rocketmq_keys.txt");
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+static ROCKETMQ_KEYS: LazyLock<BTreeSet<&str>> =
+    LazyLock::new(|| include_str!("rocketmq_keys.txt").lines().collect());
 
 /// Longer than any real key; bounds the cost of comparing.
 const MAX_COMPARED_CHARS: usize = 64;
@@ -39,7 +45,7 @@ const CRITICAL_STEMS: &[&str] = &[
 ];
 
 pub fn is_rocketmq_key(key: &str) -> bool {
-    ROCKETMQ_KEYS.lines().any(|real| real == key)
+    ROCKETMQ_KEYS.contains(key)
 }
 
 /// Whether passing over `key` could cost replication, durability or security.
@@ -60,27 +66,40 @@ pub struct Nearest {
 /// The key most like `unknown`, among `own` and RocketMQ's.
 pub fn nearest(unknown: &str, own: &[&'static str]) -> Nearest {
     let typed = fold(unknown);
-    let rank = |key: &'static str| {
-        let real = fold(key);
-        let shared_prefix = typed
-            .chars()
-            .zip(real.chars())
-            .take_while(|(a, b)| a == b)
-            .count();
-        (
-            strsim::osa_distance(&typed, &real),
-            std::cmp::Reverse(shared_prefix),
-            key,
-        )
+    let candidates = || {
+        own.iter()
+            .chain(ROCKETMQ_KEYS.iter())
+            .map(|&key| (key, fold(key)))
     };
-    let candidates = own.iter().copied().chain(ROCKETMQ_KEYS.lines());
-    let (edits, _, key) = candidates
-        .map(rank)
-        .min()
+    let misspelt = candidates()
+        .map(|(key, real)| {
+            let shared_prefix = typed
+                .chars()
+                .zip(real.chars())
+                .take_while(|(a, b)| a == b)
+                .count();
+            (
+                strsim::osa_distance(&typed, &real),
+                Reverse(shared_prefix),
+                key,
+            )
+        })
+        .filter(|&(edits, _, key)| edits <= key.len() / 4)
+        .min();
+    if let Some((.., key)) = misspelt {
+        return Nearest {
+            key,
+            is_misspelling: true,
+        };
+    }
+    // Shared letter pairs see through swapped or added words, which edit distance does not.
+    let (_, key) = candidates()
+        .map(|(key, real)| (strsim::sorensen_dice(&typed, &real), key))
+        .max_by(|a, b| a.0.total_cmp(&b.0))
         .expect("the list of keys is not empty");
     Nearest {
         key,
-        is_misspelling: edits <= key.len() / 4,
+        is_misspelling: false,
     }
 }
 

@@ -105,15 +105,17 @@ pub struct Name;
 
 impl Kind<String> for Name {
     fn parse(&self, text: &str) -> Result<String, String> {
-        let allowed = |c: char| c.is_alphanumeric() || "-_.%|@+/".contains(c);
-        if (1..=255).contains(&text.len()) && text.chars().all(allowed) {
-            Ok(text.to_owned())
-        } else {
-            Err(expected(
-                "a name of 1 to 255 bytes, made of letters, digits and -_.%|@+/",
-                text,
-            ))
+        let is_separator = |c: &char| is_padding(*c) || ";,:=\"；，".contains(*c);
+        if let Some(separator) = text.chars().find(is_separator) {
+            return Err(format!(
+                "a name cannot contain {separator:?}, as {} does",
+                quote(text)
+            ));
         }
+        if !(1..=255).contains(&text.len()) {
+            return Err(expected("a name of 1 to 255 bytes", text));
+        }
+        Ok(text.to_owned())
     }
 
     fn show(&self, value: &String) -> String {

@@ -148,7 +148,7 @@ fn judge_real(entry: &Entry, role: Role) -> Verdict {
                     .iter()
                     .any(|harmless| harmless.eq_ignore_ascii_case(value)) =>
             {
-                inert("keelmq lacks this feature, and this value does not require it")
+                inert("it has no effect at this value")
             }
             Ok(_) => Verdict::Refuse(rule.refusal()),
             Err(message) => Verdict::Refuse(message),

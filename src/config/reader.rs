@@ -30,6 +30,9 @@ impl Reader {
             }
             entries.insert(entry.key.clone(), entry);
         }
+        if entries.is_empty() {
+            report.warn_of_file("sets nothing, so every default applies");
+        }
         Ok(Self {
             entries,
             claimed: Vec::new(),

@@ -21,7 +21,7 @@ pub struct Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.file.to_string_lossy().escape_debug())?;
+        write!(f, "{}", self.file.display())?;
         if let Some(line) = self.line {
             write!(f, ":{line}")?;
         }
@@ -61,6 +61,11 @@ impl Report {
     pub fn fault(&mut self, line: Option<usize>, key: &str, message: impl Into<String>) {
         self.faults
             .push(self.finding(line, Some(key), message.into()));
+    }
+
+    pub fn warn_of_file(&mut self, message: &str) {
+        self.warnings
+            .push(self.finding(None, None, message.to_owned()));
     }
 
     /// Refuses a file that could not be read as settings at all.

@@ -65,12 +65,12 @@ const BACKSLASH_ADVICE: &str =
 
 /// Writes `value` so that it reads back unchanged.
 pub fn escape(value: &str) -> String {
-    value.replace('#', "\\#").replace('!', "\\!")
+    value.replace('#', "\\#")
 }
 
 /// Blanks of any script, and the invisible marks that pasting and concatenating leave behind.
 pub fn is_padding(c: char) -> bool {
-    c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}')
+    c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}')
 }
 
 /// Bytes that are not UTF-8 become U+FFFD, which matters only outside comments.
@@ -114,13 +114,9 @@ pub fn entries(text: &str, report: &mut Report) -> Vec<Entry> {
         let rest = &lines[line - 1..];
         let written = &rest[..rest.iter().take_while(|line| continues(line)).count() + 1];
         let source = written.concat();
-        if let Some(swallowed) = written[1..]
-            .iter()
-            .map(|line| first_word(line))
-            .find(|word| keys::is_rocketmq_key(word))
-        {
+        if written[1..].iter().any(|line| looks_like_setting(line)) {
             let message =
-                format!("the final backslash makes {swallowed} part of this value; remove it");
+                "the final backslash makes the next setting part of this value; remove it";
             report.fault(Some(line), &key, message);
         } else if source.contains(char::REPLACEMENT_CHARACTER) {
             report.fault(
@@ -161,6 +157,11 @@ pub fn first_word(line: &str) -> &str {
     &line[..end.unwrap_or(line.len())]
 }
 
+fn looks_like_setting(line: &str) -> bool {
+    let word = first_word(line);
+    keys::is_rocketmq_key(word) || line[word.len()..].trim_start().starts_with('=')
+}
+
 fn continues(line: &str) -> bool {
     line.trim_end()
         .chars()
@@ -182,4 +183,33 @@ fn has_variable(value: &str) -> bool {
     value.split('$').skip(1).any(starts_name)
         || between_percents.is_some_and(starts_name)
         || value.contains("{{")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_setting_keeps_its_value_and_line_after_any_text(
+            before in "[au0=:#! \t\\\\\r\n\u{c}\u{a0}\u{85}\u{feff}界]{0,40}",
+            after in "[au0=:#! \t\\\\\r\n\u{c}\u{a0}\u{85}\u{feff}界]{0,40}",
+        ) {
+            let before = format!("{before}\n\n");
+            let text = format!("{before}key=value\n{after}");
+            let entries = entries(&text, &mut Report::new(Path::new("")));
+            let found = entries.iter().find(|entry| entry.key == "key");
+            let line = before.replace("\r\n", "\n").split(['\r', '\n']).count();
+            prop_assert_eq!(found.map(|entry| (entry.line, entry.plain_value())), Some((line, Ok("value"))));
+        }
+    }
 }
