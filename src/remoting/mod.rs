@@ -9,6 +9,8 @@ mod connection;
 mod reader;
 mod reply;
 mod server;
+#[cfg(test)]
+mod tests;
 
 pub use client::{Client, ClientError};
 pub use connection::{Connection, ConnectionId};
