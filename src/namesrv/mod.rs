@@ -1,1 +1,42 @@
-//! namesrv
+//! The name server: brokers register their topics here, and clients ask where to find them.
+//!
+//! Name servers never talk to each other. Routes live in memory and brokers renew them; only the
+//! key-value settings are on disk.
+
+mod handler;
+mod kv;
+mod routes;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use self::handler::NameServer;
+use self::kv::KvStore;
+use crate::config::NamesrvConfig;
+use crate::remoting::{self, ServerOptions};
+
+/// Serves until `shutdown`.
+pub async fn run(config: NamesrvConfig, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let kv = KvStore::open(config.kv_config_path).await?;
+    let addr = SocketAddr::new(config.bind_address, config.listen_port);
+    let listener = TcpListener::bind(addr)
+        .await
+        .with_context(|| format!("the name server cannot listen on {addr}"))?;
+    tracing::info!(%addr, "the name server is listening");
+
+    let server = Arc::new(NameServer::new(kv, config.order_message_enable));
+    let expire_brokers = async {
+        loop {
+            tokio::time::sleep(config.scan_interval).await;
+            server.expire_silent_brokers();
+        }
+    };
+    tokio::select! {
+        () = remoting::serve(listener, Arc::clone(&server), ServerOptions::default(), shutdown) => Ok(()),
+        never = expire_brokers => never,
+    }
+}
