@@ -60,7 +60,13 @@ impl NameServer {
             }
             request::GET_BROKER_MEMBER_GROUP => self.member_group(fields),
 
-            request::REGISTER_BROKER => self.register_broker(request, connection),
+            request::REGISTER_BROKER => {
+                self.register_broker(request, connection)
+                    .inspect_err(|refusal| {
+                        let addr = clip(fields.get("brokerAddr").unwrap_or_default());
+                        tracing::warn!(?addr, cause = ?refusal.remark, "refused a registration");
+                    })
+            }
             request::UNREGISTER_BROKER => {
                 let (name, addr) = broker_name_and_addr(fields)?;
                 self.routes.write().unregister(name, addr);
