@@ -11,3 +11,5 @@ mod namesrv;
 mod protocol;
 
 mod remoting;
+
+pub use cli::main;

@@ -1,1 +1,114 @@
-//! cli
+//! The command line. Results go to standard output; logs, notices and errors to standard error.
+
+mod cluster;
+mod daemon;
+mod session;
+mod signals;
+mod status;
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+/// A RocketMQ-compatible name server and broker whose commit log is its Raft log.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+Examples:
+  keelmq cluster                  start a name server and three brokers
+  keelmq produce -t demo hello    send a message
+  keelmq consume -t demo          read it back
+  keelmq status                   see which broker leads
+
+RUST_LOG sets the log level, as in RUST_LOG=debug."
+)]
+struct Cli {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run a name server and a three-node Raft group on this machine
+    Cluster(cluster::Args),
+    /// Run one name server
+    Namesrv(daemon::NamesrvArgs),
+    /// Run one broker
+    Broker(daemon::BrokerArgs),
+    /// Show each broker group's nodes and their roles
+    Status(status::Args),
+}
+
+/// Runs the `keelmq` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let action = Cli::parse().action;
+    start_logging(match action {
+        Action::Namesrv(_) | Action::Broker(_) => "info",
+        _ => "warn",
+    });
+    match run(action) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            for line in format!("{error:#}").lines() {
+                notice(format_args!("error: {line}"));
+            }
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(action: Action) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    // This future runs on the main thread, not on a worker, so it may wait on files and terminals.
+    let result = runtime.block_on(async {
+        match action {
+            Action::Cluster(args) => cluster::run(args).await,
+            Action::Namesrv(args) => daemon::namesrv(args).await,
+            Action::Broker(args) => daemon::broker(args).await,
+            Action::Status(args) => status::run(args).await,
+        }
+    });
+    // After a fatal fault a thread may be stuck on the disk for good.
+    runtime.shutdown_background();
+    result
+}
+
+fn start_logging(default_level: &str) {
+    let wanted = std::env::var(EnvFilter::DEFAULT_ENV)
+        .ok()
+        .filter(|wanted| !wanted.is_empty());
+    // Of two directives for one target the later wins, so RUST_LOG can turn openraft's logs on.
+    let directives = format!(
+        "openraft=off,{}",
+        wanted.as_deref().unwrap_or(default_level)
+    );
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::builder().parse_lossy(directives))
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        // Reporting a failed write would panic, on the same closed stream.
+        .log_internal_errors(false)
+        .init();
+}
+
+/// Prints a line on standard error. Unlike `eprintln!`, it survives a closed stream.
+fn notice(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Prints a command's whole result.
+fn print(text: &str) -> anyhow::Result<()> {
+    unless_reader_left(io::stdout().write_all(text.as_bytes()).map_err(Into::into))
+}
+
+/// A reader such as `head` closes the pipe once it has enough, which is no failure.
+fn unless_reader_left(result: anyhow::Result<()>) -> anyhow::Result<()> {
+    result.or_else(|error| match error.downcast_ref::<io::Error>() {
+        Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(error),
+    })
+}

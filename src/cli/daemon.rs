@@ -1,0 +1,68 @@
+//! `keelmq namesrv` and `keelmq broker`: load a settings file, then check it or serve with it.
+
+use std::path::PathBuf;
+
+use super::{notice, print, signals};
+use crate::config::{BrokerConfig, Loaded, NamesrvConfig};
+use crate::namesrv;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keelmq namesrv                  listen on port 9876 of every interface
+  keelmq namesrv -c config/namesrv.conf")]
+pub struct NamesrvArgs {
+    /// The settings file
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print the effective settings and exit
+    #[arg(long)]
+    check: bool,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keelmq broker -c config/broker-n0.conf
+  keelmq broker -c broker.conf --check")]
+pub struct BrokerArgs {
+    /// The settings file, in the format of RocketMQ's broker.conf
+    #[arg(short, long, value_name = "FILE")]
+    config: PathBuf,
+    /// Print the effective settings and exit, without touching the store
+    #[arg(long)]
+    check: bool,
+}
+
+pub async fn namesrv(args: NamesrvArgs) -> anyhow::Result<()> {
+    let config = match &args.config {
+        Some(path) => show_warnings(NamesrvConfig::load(path)?),
+        None => NamesrvConfig::default(),
+    };
+    if args.check {
+        return print_settings(&config.effective());
+    }
+    namesrv::run(config, signals::shutdown_token()?).await
+}
+
+pub async fn broker(args: BrokerArgs) -> anyhow::Result<()> {
+    let config = show_warnings(BrokerConfig::load(&args.config)?);
+    if args.check {
+        return print_settings(&config.effective());
+    }
+    anyhow::bail!("this build can only check a broker's settings")
+}
+
+pub fn show_warnings<T>(loaded: Loaded<T>) -> T {
+    for warning in &loaded.warnings {
+        notice(format_args!("warning: {warning}"));
+    }
+    loaded.config
+}
+
+fn print_settings(settings: &[(&str, String)]) -> anyhow::Result<()> {
+    let lines = settings
+        .iter()
+        .map(|(key, value)| format!("{key}={value}\n"));
+    print(&lines.collect::<String>())
+}
