@@ -1,0 +1,1 @@
+"""What the interop suite and the benchmark share: tools, a cluster and client processes."""

@@ -1,0 +1,52 @@
+"""Runs a client program and answers its requests.
+
+A line of standard output that starts with `@` is a request: words separated by spaces.
+The program then waits for the answer, one line on standard input.
+All else goes to `output.log`.
+"""
+
+import os
+import subprocess
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.waiting import Failure
+
+REASON_PREFIX = "FAILED: "
+
+
+def run(command: list[str], home: Path, serve: Callable[[list[str]], str], seconds: float) -> None:
+    """Raises `Failure` unless the program exits with status 0 within `seconds`."""
+    reason = None
+    with (
+        (home / "output.log").open("a", buffering=1) as log,
+        subprocess.Popen(
+            command,
+            cwd=home,
+            # Clients let variables such as NAMESRV_ADDR override their settings.
+            env={"PATH": os.environ["PATH"], "HOME": str(home), "LC_ALL": "C.UTF-8"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            errors="replace",
+        ) as process,
+    ):
+        assert process.stdin and process.stdout
+        watchdog = threading.Timer(seconds, process.kill)
+        watchdog.start()
+        try:
+            for line in process.stdout:
+                log.write(line)
+                if line.startswith("@"):
+                    print(serve(line[1:].split()), file=process.stdin, flush=True)
+                elif line.startswith(REASON_PREFIX):
+                    reason = line.removeprefix(REASON_PREFIX).strip()[:300]
+            status = process.wait()
+            if status != 0 and not watchdog.is_alive():
+                reason = f"still running after {seconds:.0f} s"
+        finally:
+            watchdog.cancel()
+            process.kill()
+    if status != 0:
+        raise Failure(reason or f"the client exited with status {status}")

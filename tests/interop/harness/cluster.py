@@ -1,0 +1,212 @@
+"""A name server and a three-node group as real processes on loopback.
+
+Both systems get the same configuration files, apart from `System.broker_settings`.
+The ports are fixed, so call `sandbox.leave_host_network` first.
+"""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness import remoting
+from harness.systems import Role, System
+from harness.waiting import Failure, wait_for
+
+# All below the ephemeral range, where an outgoing connection could take a dead node's port.
+NAMESRV_PORT = 9876
+BROKER_PORTS = (30911, 30921, 30931)
+RAFT_PORTS = (20911, 20921, 20931)
+
+NAMESRV = f"127.0.0.1:{NAMESRV_PORT}"
+BROKER_NAME = "broker-a"
+
+# Apache RocketMQ leaves broker ids unquoted, so its cluster info is not JSON.
+MEMBER = re.compile(rb'"?(\d+)"?:"127\.0\.0\.1:(\d+)"')
+
+
+class Server:
+    """One process, with its configuration, data and log under `home`."""
+
+    def __init__(
+        self, system: System, role: Role, home: Path, port: int, settings: Mapping[str, object]
+    ) -> None:
+        self.port = port
+        self.home = home
+        home.mkdir(parents=True)
+        config = home / f"{role}.conf"
+        settings = {"listenPort": port, "bindAddress": "127.0.0.1", **settings}
+        config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        self._command = [*system.command(role, home), "-c", str(config)]
+        self.start()
+
+    def start(self) -> None:
+        with (self.home / "output.log").open("ab") as log:
+            self.process = subprocess.Popen(
+                self._command, cwd=self.home, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+class Cluster:
+    def __init__(self, system: System, home: Path) -> None:
+        self.system = system
+        self.brokers: list[Server] = []
+        self._servers: list[Server] = []
+        self._home = home
+
+    def start(self) -> None:
+        home = self._home / "namesrv"
+        settings = {"kvConfigPath": home / "store" / "kvConfig.json"}
+        self._servers.append(Server(self.system, "namesrv", home, NAMESRV_PORT, settings))
+        wait_for("the name server", self._namesrv_answers)
+        for index, port in enumerate(BROKER_PORTS):
+            home = self._home / f"n{index}"
+            broker = Server(self.system, "broker", home, port, self._broker_settings(index, home))
+            self._servers.append(broker)
+            self.brokers.append(broker)
+        self.await_whole_group()
+
+    def stop(self) -> None:
+        """Kills every process and deletes the data. Configurations and logs stay."""
+        for server in self._servers:
+            server.kill()
+        for server in self._servers:
+            shutil.rmtree(server.home / "store", ignore_errors=True)
+
+    def await_whole_group(self) -> None:
+        def whole() -> bool:
+            self.require_running()
+            members = self._members()
+            return 0 in members and set(members.values()) == set(BROKER_PORTS)
+
+        wait_for("a leader and two followers to register", whole)
+
+    def require_running(self) -> None:
+        for server in self._servers:
+            if (status := server.process.poll()) is not None:
+                raise Failure(f"{server.home.name} exited with status {status}")
+
+    def leader(self) -> Server:
+        port = wait_for("a leader", lambda: self._members().get(0))
+        return self.brokers[BROKER_PORTS.index(port)]
+
+    def create_topic(self, topic: str, queues: int) -> None:
+        remoting.call(
+            self.leader().port,
+            remoting.CREATE_TOPIC,
+            topic=topic,
+            defaultTopic="TBW102",
+            readQueueNums=queues,
+            writeQueueNums=queues,
+            perm=6,
+            topicFilterType="SINGLE_TAG",
+            topicSysFlag=0,
+            order="false",
+        )
+        await_route(topic)
+
+    def await_ready_for_failover(self, topic: str) -> None:
+        self.await_whole_group()
+        wait_for(
+            f"the followers to learn of {topic}",
+            lambda: all(self.system.could_lead(port, topic) for port in BROKER_PORTS),
+        )
+
+    def max_offsets(self, topic: str, queues: int) -> list[int]:
+        port = self.leader().port
+        replies = (
+            remoting.call(port, remoting.MAX_OFFSET, topic=topic, queueId=queue)
+            for queue in range(queues)
+        )
+        return [int(reply.fields["offset"]) for reply in replies]
+
+    def rejoin(self, broker: Server, topic: str, queues: int) -> None:
+        """Restarts a killed node and waits until it is a follower that serves `topic` exactly."""
+        broker.start()
+        self.await_whole_group()
+        if not self.system.repairs_queues:
+            return
+        ends = self.max_offsets(topic, queues)
+
+        def contents(node: Server) -> list[bytes]:
+            return [read_queue(node.port, topic, queue, end) for queue, end in enumerate(ends)]
+
+        wait_for(
+            f"{broker.home.name} to serve the leader's records",
+            lambda: contents(broker) == contents(self.leader()),
+        )
+
+    def _namesrv_answers(self) -> remoting.Reply:
+        self.require_running()
+        return remoting.call(NAMESRV_PORT, remoting.CLUSTER_INFO)
+
+    def _members(self) -> dict[int, int]:
+        """Ports by broker id. Unlike a route, cluster info shows only a real leader as id 0."""
+        info = remoting.call(NAMESRV_PORT, remoting.CLUSTER_INFO).body
+        return {int(broker_id): int(port) for broker_id, port in MEMBER.findall(info)}
+
+    def _broker_settings(self, index: int, home: Path) -> dict[str, object]:
+        peers = (f"n{peer}-127.0.0.1:{port}" for peer, port in enumerate(RAFT_PORTS))
+        return {
+            "brokerClusterName": "DefaultCluster",
+            "brokerName": BROKER_NAME,
+            "brokerIP1": "127.0.0.1",
+            "namesrvAddr": NAMESRV,
+            "storePathRootDir": home / "store",
+            "storePathCommitLog": home / "store" / "commitlog",
+            "enableDLegerCommitLog": "true",
+            "dLegerGroup": BROKER_NAME,
+            "dLegerPeers": ";".join(peers),
+            "dLegerSelfId": f"n{index}",
+            **self.system.broker_settings(),
+        }
+
+
+@contextmanager
+def running(system: System, home: Path) -> Iterator[Cluster]:
+    cluster = Cluster(system, home)
+    try:
+        cluster.start()
+        yield cluster
+    finally:
+        cluster.stop()
+
+
+def await_route(topic: str) -> None:
+    wait_for(
+        f"a route to {topic}", lambda: remoting.call(NAMESRV_PORT, remoting.ROUTE, topic=topic)
+    )
+
+
+def read_queue(port: int, topic: str, queue: int, end: int) -> bytes:
+    """The records below offset `end`, as one node serves them."""
+    records = bytearray()
+    offset = 0
+    while offset < end:
+        reply = remoting.call(
+            port,
+            remoting.PULL,
+            consumerGroup="replica-check",
+            topic=topic,
+            queueId=queue,
+            queueOffset=offset,
+            maxMsgNums=min(32, end - offset),
+            sysFlag=4,  # The subscription is in this request.
+            subscription="*",
+            expressionType="TAG",
+            subVersion=0,
+            commitOffset=0,
+            suspendTimeoutMillis=0,
+        )
+        records += reply.body
+        following = int(reply.fields["nextBeginOffset"])
+        if following <= offset:
+            raise Failure(f"port {port} answered a pull at {offset} with next offset {following}")
+        offset = following
+    return bytes(records)

@@ -1,0 +1,53 @@
+"""The few remoting requests that set up a cluster and inspect it."""
+
+import json
+import socket
+import struct
+from dataclasses import dataclass
+
+PULL = 11
+QUERY_GROUP_OFFSET = 14
+CREATE_TOPIC = 17
+ALL_TOPICS = 21
+MAX_OFFSET = 30
+ROUTE = 105
+CLUSTER_INFO = 106
+
+# From this version on, a name server answers route requests in standard JSON.
+VERSION_4_9_4 = 401
+
+
+class Refused(OSError):
+    """The server answered with a code other than success."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    fields: dict[str, str]
+    body: bytes
+
+
+def call(port: int, code: int, **fields: str | int) -> Reply:
+    """Sends one request to a loopback port, on a connection of its own."""
+    request = {
+        "code": code,
+        "language": "PYTHON",
+        "version": VERSION_4_9_4,
+        "opaque": 1,
+        "flag": 0,
+        "extFields": {key: str(value) for key, value in fields.items()},
+    }
+    encoded = json.dumps(request).encode()
+    with socket.create_connection(("127.0.0.1", port), timeout=10) as connection:
+        connection.sendall(struct.pack(">II", len(encoded) + 4, len(encoded)) + encoded)
+        with connection.makefile("rb") as stream:
+            length = int.from_bytes(stream.read(4), "big")
+            frame = stream.read(length)
+    if length == 0 or len(frame) < length:
+        raise ConnectionError(f"port {port} closed before answering request {code}")
+    body_start = 4 + int.from_bytes(frame[1:4], "big")
+    header = json.loads(frame[4:body_start])
+    if header["code"] != 0:
+        remark = header.get("remark")
+        raise Refused(f"port {port} answered request {code} with {header['code']}, {remark!r}")
+    return Reply(header.get("extFields") or {}, frame[body_start:])

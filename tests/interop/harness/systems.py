@@ -1,0 +1,112 @@
+"""How each system's name server and broker are started."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from harness import remoting, tools
+
+Role = Literal["namesrv", "broker"]
+
+
+class System(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def repairs_queues(self) -> bool:
+        """Whether a killed leader, once back, can be relied on to serve what its successor does."""
+
+    def command(self, role: Role, home: Path) -> list[str]:
+        """The command line, up to `-c FILE`."""
+
+    def broker_settings(self) -> dict[str, str]:
+        """Keys beyond those that describe the group."""
+
+    def could_lead(self, port: int, topic: str) -> bool:
+        """Whether a follower would know `topic` if it were elected now."""
+
+
+@dataclass(frozen=True)
+class Keelmq:
+    """keelmq with its default settings."""
+
+    binary: Path
+    name: str = "keelmq"
+    repairs_queues: bool = True
+
+    def command(self, role: Role, home: Path) -> list[str]:
+        return [str(self.binary.resolve()), role]
+
+    def broker_settings(self) -> dict[str, str]:
+        return {}
+
+    def could_lead(self, port: int, topic: str) -> bool:
+        # Topics are in the Raft log, so whoever wins an election has them.
+        return True
+
+
+@dataclass(frozen=True)
+class Apache:
+    """Apache RocketMQ in DLedger mode, sized so that three brokers share a small machine."""
+
+    version: str
+    class_path: str
+    batch_push: bool = False
+    # When the tail of its log is discarded, a restarted leader's queues may still point there.
+    repairs_queues: bool = False
+
+    @classmethod
+    def fetch(cls, version: str) -> "Apache":
+        return cls(version, tools.maven_class_path("server", version))
+
+    @property
+    def name(self) -> str:
+        return f"DLedger {self.version}" + (", batch push" if self.batch_push else "")
+
+    def command(self, role: Role, home: Path) -> list[str]:
+        # 4.x insists on this file; 5.x is pointed at it.
+        logback = home / "conf" / f"logback_{role}.xml"
+        logback.parent.mkdir(exist_ok=True)
+        logback.write_text(LOGBACK)
+        heap = "1g" if role == "broker" else "256m"
+        java = tools.java_command(
+            self.class_path,
+            home,
+            f"-Xms{heap}",
+            f"-Xmx{heap}",
+            "-XX:MaxDirectMemorySize=1g",
+            "--add-opens=java.base/java.nio=ALL-UNNAMED",
+            "--add-opens=java.base/jdk.internal.ref=ALL-UNNAMED",
+            "--add-exports=java.base/sun.nio.ch=ALL-UNNAMED",
+            f"-Drocketmq.home.dir={home}",
+            f"-Drmq.logback.configurationFile={logback}",
+        )
+        return [*java, f"org.apache.rocketmq.{role}.{role.capitalize()}Startup"]
+
+    def broker_settings(self) -> dict[str, str]:
+        return {
+            "enableBatchPush": str(self.batch_push).lower(),
+            "mappedFileSizeCommitLog": str(256 << 20),
+            # keelmq builds no key index and runs no timers here, so neither does its peer.
+            "messageIndexEnable": "false",
+            "timerWheelEnable": "false",
+            # With the defaults, a busy machine sheds sends instead of queueing them.
+            "waitTimeMillsInSendQueue": "3000",
+            "osPageCacheBusyTimeOutMills": "3000",
+            "slaveReadEnable": "true",
+        }
+
+    def could_lead(self, port: int, topic: str) -> bool:
+        # Followers copy topics by polling the leader, outside Raft.
+        return f'"{topic}"'.encode() in remoting.call(port, remoting.ALL_TOPICS).body
+
+
+LOGBACK = """\
+<configuration>
+  <appender name="console" class="ch.qos.logback.core.ConsoleAppender">
+    <encoder><pattern>%d %p %c{0} %m%n</pattern></encoder>
+  </appender>
+  <root level="WARN"><appender-ref ref="console"/></root>
+</configuration>
+"""
