@@ -10,6 +10,7 @@ mod fields;
 pub mod frame;
 mod header;
 pub mod json;
+pub mod message;
 pub mod perm;
 mod refusal;
 

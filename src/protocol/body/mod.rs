@@ -7,10 +7,7 @@ mod route;
 mod topic;
 
 pub use group::{ConsumerIdList, SubscriptionGroupConfig};
-pub use heartbeat::{
-    ConsumeFromWhere, ConsumeType, ConsumerData, HeartbeatData, MessageModel, ProducerData,
-    SubscriptionData,
-};
+pub use heartbeat::{ConsumerData, HeartbeatData, MessageModel, SubscriptionData};
 pub use registration::RegisterBrokerBody;
 pub use route::{
     BrokerData, ClusterInfo, KvTable, LEADER_ID, MemberGroup, QueueData, TopicList, TopicRouteData,
