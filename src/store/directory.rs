@@ -1,0 +1,132 @@
+//! The store's directories: their locks, and the manifest that says whose they are.
+
+use std::fmt;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::log;
+use super::small_file::{SmallFile, list_numbered};
+use crate::env::Disk;
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub root: PathBuf,
+    pub log_dir: PathBuf,
+}
+
+/// What a store is for. It is fixed at creation: under any other identity the same log
+/// could acknowledge a message and lose it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Identity {
+    Single,
+    /// `number` is the one in `dLegerSelfId`.
+    Raft {
+        group: String,
+        number: u32,
+    },
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Single => write!(f, "a single node"),
+            Self::Raft { group, number } => write!(f, "node {number} of the Raft group {group:?}"),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    store_id: u64,
+    identity: Identity,
+}
+
+impl SmallFile for Manifest {
+    const MAGIC: [u8; 4] = *b"KMAN";
+}
+
+pub struct Directory {
+    pub disk: Arc<dyn Disk>,
+    pub layout: Layout,
+    /// Random, so that a wiped node can be told from the one it was.
+    pub store_id: u64,
+    _locks: Vec<Box<dyn Send + Sync>>,
+}
+
+impl Directory {
+    /// Locks the store, creating it if it is new. Blocks.
+    pub fn open(disk: Arc<dyn Disk>, layout: Layout, identity: Identity) -> io::Result<Self> {
+        let mut dirs = vec![&layout.root, &layout.log_dir];
+        dirs.dedup();
+        let mut locks = Vec::new();
+        for dir in dirs {
+            disk.create_dir(dir)?;
+            refuse_rocketmq_files(&*disk, dir)?;
+            locks.push(disk.lock_dir(dir)?);
+        }
+        let manifest = match Manifest::read(&*disk, &layout.root.join("manifest")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                create(&*disk, &layout, identity.clone())?
+            }
+            other => other?,
+        };
+        if manifest.identity != identity {
+            return Err(io::Error::other(format!(
+                "the store in {} belongs to {}, but the configuration describes {identity}; \
+                 restore the settings, or give this node an empty storePathRootDir",
+                layout.root.display(),
+                manifest.identity,
+            )));
+        }
+        Ok(Self {
+            disk,
+            layout,
+            store_id: manifest.store_id,
+            _locks: locks,
+        })
+    }
+
+    /// A file or directory under the root.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.layout.root.join(name)
+    }
+}
+
+/// The manifest is written last, so with it in place a missing file is a lost one.
+fn create(disk: &dyn Disk, layout: &Layout, identity: Identity) -> io::Result<Manifest> {
+    let has_state = disk.list(&layout.root)?.iter().any(|name| name == "state");
+    if has_state || !list_numbered(disk, &layout.log_dir, "log")?.is_empty() {
+        return Err(io::Error::other(format!(
+            "{} has no manifest, but there is data in it or in {}; \
+             check storePathRootDir and storePathCommitLog",
+            layout.root.display(),
+            layout.log_dir.display(),
+        )));
+    }
+    log::create(disk, &layout.root)?;
+    let manifest = Manifest {
+        store_id: fastrand::u64(..),
+        identity,
+    };
+    manifest.replace(disk, &layout.root.join("manifest"))?;
+    Ok(manifest)
+}
+
+/// Starting empty beside RocketMQ's files would look as if their messages were lost.
+fn refuse_rocketmq_files(disk: &dyn Disk, dir: &std::path::Path) -> io::Result<()> {
+    let foreign = |name: &String| {
+        let segment = name.len() == 20 && name.bytes().all(|byte| byte.is_ascii_digit());
+        segment || name == "consumequeue" || name.starts_with("dledger-")
+    };
+    match disk.list(dir)?.into_iter().find(foreign) {
+        None => Ok(()),
+        Some(name) => Err(io::Error::other(format!(
+            "{} belongs to an Apache RocketMQ store, which keelmq does not read; \
+             point storePathRootDir and storePathCommitLog at empty directories",
+            dir.join(name).display()
+        ))),
+    }
+}

@@ -1,0 +1,356 @@
+//! The commit log: the one copy of every message, and the log that Raft replicates.
+//!
+//! An append takes its position at once and is readable from memory; a writer thread makes it
+//! durable. Positions are ordered: start ≤ synced ≤ written ≤ end.
+//!
+//! Appends, truncations and purges come from one task at a time. Any task may read.
+
+mod frame;
+mod marks;
+mod outline;
+mod reader;
+mod recovery;
+mod segment;
+mod tail;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{oneshot, watch};
+
+pub use frame::{Boundary, EntryId, Frame, Kind, MAX_PAYLOAD_BYTES, Payload, Position};
+pub use reader::Extent;
+
+use self::marks::{Marks, MarksFile};
+use self::outline::Outline;
+use self::segment::{SEGMENT_HEADER_BYTES, Segment};
+use self::tail::Tail;
+use self::writer::{Command, OnDurable, Progress, Writer};
+use super::Directory;
+use super::small_file::SmallFile;
+use crate::env::{Disk, Fatal};
+
+/// Appends wait while the writer is this far behind, which bounds its queue.
+const MAX_UNWRITTEN_BYTES: u64 = 32 << 20;
+
+/// When the writer syncs what nobody is waiting for.
+#[derive(Clone, Copy, Debug)]
+pub enum Flush {
+    EveryGroup,
+    Every(Duration),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LogOptions {
+    /// A frame larger than this gets a segment of its own.
+    pub segment_bytes: u64,
+    pub flush: Flush,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vote {
+    pub term: u64,
+    pub voted_for: u64,
+    /// A quorum has granted it: `voted_for` leads this term.
+    pub committed: bool,
+}
+
+impl SmallFile for Option<Vote> {
+    const MAGIC: [u8; 4] = *b"KVOT";
+}
+
+/// An entry on its way into the log. A follower's entries carry the leader's position, which
+/// must match: a committed frame lies at the same place on every replica.
+#[derive(Clone, Debug)]
+pub struct NewEntry {
+    pub id: EntryId,
+    pub position: Option<Position>,
+    pub payload: Payload,
+}
+
+pub struct CommitLog {
+    dir: Arc<Directory>,
+    segment_bytes: u64,
+    inner: Mutex<Inner>,
+    commands: mpsc::Sender<Vec<Command>>,
+    progress: watch::Receiver<Progress>,
+    committed: Arc<AtomicU64>,
+}
+
+struct Inner {
+    outline: Outline,
+    tail: Tail,
+    vote: Option<Vote>,
+    indexed: Position,
+    /// Counts truncations and purges. A disk read that overlapped one is done again.
+    generation: u64,
+}
+
+/// Writes the files of an empty log.
+pub(super) fn create(disk: &dyn Disk, root: &Path) -> io::Result<()> {
+    MarksFile::open(disk, root)?.save(Marks::default())?;
+    None::<Vote>.replace(disk, &root.join("vote"))?;
+    Boundary::default().replace(disk, &root.join("start"))
+}
+
+fn stopped<E>(_: E) -> io::Error {
+    io::Error::other("the commit log has stopped")
+}
+
+impl CommitLog {
+    /// Recovers the log and starts its writer. `checkpoint` is a position that is known to
+    /// have been synced. Blocks.
+    pub fn open(
+        dir: Arc<Directory>,
+        options: LogOptions,
+        checkpoint: Position,
+        fatal: Fatal,
+    ) -> io::Result<Arc<Self>> {
+        let vote = Option::<Vote>::read(&*dir.disk, &dir.path("vote"))?;
+        let recovery::Recovered {
+            outline,
+            marks,
+            indexed,
+        } = recovery::recover(&dir, checkpoint)?;
+        let end = outline.end.position;
+        let committed = Arc::new(AtomicU64::new(marks.saved.unwrap_or_default().committed.0));
+        let (publisher, progress) = watch::channel(Progress {
+            written: end,
+            synced: end,
+        });
+        let (commands, queue) = mpsc::channel();
+        let active = outline
+            .segments
+            .last()
+            .map(|&base| Segment::open_writable(&dir, base));
+        let mut writer = Writer {
+            dir: dir.clone(),
+            flush: options.flush,
+            active: active.transpose()?,
+            marks,
+            committed: committed.clone(),
+            progress: publisher,
+        };
+        std::thread::Builder::new()
+            .name("log-writer".into())
+            .spawn(move || {
+                if let Err(error) = writer.run(&queue) {
+                    fatal.raise(format!("writing the commit log failed: {error}"));
+                }
+            })?;
+        let inner = Inner {
+            outline,
+            tail: Tail::default(),
+            vote,
+            indexed,
+            generation: 0,
+        };
+        Ok(Arc::new(Self {
+            dir,
+            segment_bytes: options.segment_bytes,
+            inner: Mutex::new(inner),
+            commands,
+            progress,
+            committed,
+        }))
+    }
+
+    pub fn start(&self) -> Boundary {
+        self.inner.lock().outline.start
+    }
+
+    pub fn end(&self) -> Boundary {
+        self.inner.lock().outline.end
+    }
+
+    /// The last entry of each term but the newest.
+    pub fn term_ends(&self) -> Vec<EntryId> {
+        self.inner.lock().outline.term_ends()
+    }
+
+    pub fn vote(&self) -> Option<Vote> {
+        self.inner.lock().vote
+    }
+
+    /// How far the log is known to be committed. After a restart this may lag.
+    pub fn committed(&self) -> Position {
+        Position(self.committed.load(Ordering::Relaxed))
+    }
+
+    pub fn mark_committed(&self, position: Position) {
+        self.committed.fetch_max(position.0, Ordering::Relaxed);
+    }
+
+    /// Queues entries for writing and returns the last one's frame, without waiting for the
+    /// disk. `on_durable` runs once they are synced, and never otherwise.
+    pub async fn append(
+        &self,
+        entries: impl IntoIterator<Item = NewEntry>,
+        on_durable: Option<OnDurable>,
+    ) -> io::Result<Option<Frame>> {
+        let end = self.end().position;
+        self.wait_written(Position(end.0.saturating_sub(MAX_UNWRITTEN_BYTES)))
+            .await?;
+        let written = self.progress.borrow().written;
+
+        let mut inner = self.inner.lock();
+        let (mut commands, mut last) = (Vec::new(), None);
+        let mut outcome = Ok(());
+        for NewEntry {
+            id,
+            position,
+            payload,
+        } in entries
+        {
+            let position = position.unwrap_or(inner.outline.end.position);
+            let frame = Frame {
+                id,
+                position,
+                payload,
+            };
+            outcome = inner.outline.check_continues(&frame);
+            if outcome.is_err() {
+                break;
+            }
+            let starts_segment = inner.outline.segments.last().is_none_or(|&base| {
+                SEGMENT_HEADER_BYTES + (frame.end().position - base) > self.segment_bytes
+            });
+            inner.outline.extend(&frame, starts_segment);
+            inner.tail.push(frame.clone(), written);
+            last = Some(frame.clone());
+            commands.push(Command::Append {
+                frame,
+                starts_segment,
+            });
+        }
+        commands.extend(on_durable.filter(|_| outcome.is_ok()).map(Command::Notify));
+        self.commands.send(commands).map_err(stopped)?;
+        outcome.map(|()| last)
+    }
+
+    pub async fn wait_written(&self, position: Position) -> io::Result<()> {
+        self.wait_for(|progress| progress.written >= position).await
+    }
+
+    /// Waits for the writer's own next syncs, where `sync_to` asks for one.
+    pub async fn wait_synced(&self, position: Position) -> io::Result<()> {
+        self.wait_for(|progress| progress.synced >= position).await
+    }
+
+    async fn wait_for(&self, reached: impl FnMut(&Progress) -> bool) -> io::Result<()> {
+        self.progress
+            .clone()
+            .wait_for(reached)
+            .await
+            .map(drop)
+            .map_err(stopped)
+    }
+
+    /// Returns once everything up to `position`, which has been appended, is durable.
+    pub async fn sync_to(&self, position: Position) -> io::Result<()> {
+        if self.progress.borrow().synced >= position {
+            return Ok(());
+        }
+        self.run(None).await
+    }
+
+    pub async fn save_vote(&self, vote: Vote) -> io::Result<()> {
+        self.run(Some(Command::SaveVote(Some(vote)))).await?;
+        self.inner.lock().vote = Some(vote);
+        Ok(())
+    }
+
+    /// Durably removes the entries from `index` on.
+    pub async fn truncate(&self, index: u64) -> io::Result<()> {
+        if index >= self.end().next_index() {
+            return Ok(());
+        }
+        let end = self.boundary_before(index).await?;
+        let command = {
+            let mut inner = self.inner.lock();
+            inner.generation += 1;
+            inner.tail.retain(|frame| frame.position < end.position);
+            Command::Truncate {
+                end: end.position,
+                emptied: inner.outline.cut_back(end),
+                last: inner.outline.segments.last().copied(),
+            }
+        };
+        self.run(Some(command)).await
+    }
+
+    /// Durably removes the entries before `start`. If that is all of them, the log resumes there.
+    pub async fn purge(&self, start: Boundary) -> io::Result<()> {
+        let emptied = {
+            let mut inner = self.inner.lock();
+            if start.next_index() <= inner.outline.start.next_index() {
+                return Ok(());
+            }
+            inner.generation += 1;
+            inner
+                .tail
+                .retain(|frame| frame.id.index >= start.next_index());
+            inner.outline.cut_front(start)
+        };
+        self.run(Some(Command::Purge { start, emptied })).await
+    }
+
+    /// Where the entry `index` starts, or the nearer end of the log.
+    pub async fn boundary_before(&self, index: u64) -> io::Result<Boundary> {
+        if index >= self.end().next_index() {
+            return Ok(self.end());
+        }
+        let previous = self.read(index.saturating_sub(1)..index, 0).await?;
+        Ok(previous.first().map_or(self.start(), Frame::end))
+    }
+
+    /// Saves where entries lie up to `upto`, which is committed and synced, so that recovery
+    /// need not scan them. Blocks.
+    pub fn save_indexes(&self, upto: Boundary) -> io::Result<()> {
+        let indexes = {
+            let inner = self.inner.lock();
+            inner
+                .outline
+                .indexes(self.dir.store_id, inner.indexed, upto)
+        };
+        for index in indexes {
+            let Some(first) = index.landmarks.first() else {
+                continue;
+            };
+            // Unsynced: recovery scans past an index that did not survive.
+            let file =
+                self.dir
+                    .disk
+                    .open_writable(&segment::path(&self.dir, first.position, "idx"))?;
+            file.cut(0)?;
+            file.write_at(&[&index.to_bytes()], 0)?;
+        }
+        self.inner.lock().indexed = upto.position;
+        Ok(())
+    }
+
+    /// Syncs everything and waits for the writer to end.
+    pub async fn close(&self) {
+        let _ = self.commands.send(vec![Command::Stop]);
+        let mut progress = self.progress.clone();
+        while progress.changed().await.is_ok() {}
+    }
+
+    async fn run(&self, command: Option<Command>) -> io::Result<()> {
+        let (done, durable) = oneshot::channel();
+        let notify = Command::Notify(Box::new(move || {
+            let _ = done.send(());
+        }));
+        let commands = command.into_iter().chain([notify]).collect();
+        self.commands.send(commands).map_err(stopped)?;
+        durable.await.map_err(stopped)
+    }
+}

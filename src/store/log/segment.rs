@@ -1,0 +1,154 @@
+//! One file of the log: a 64-byte header, then whole frames with no padding.
+
+use std::io;
+use std::path::PathBuf;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use super::frame::{Frame, HEADER_BYTES, Header, Position};
+use crate::codec::invalid_data;
+use crate::env::DiskFile;
+use crate::store::Directory;
+use crate::store::small_file::{self, FORMAT_VERSION, numbered};
+
+const MAGIC: [u8; 4] = *b"KSEG";
+pub const SEGMENT_HEADER_BYTES: u64 = 64;
+const READ_AHEAD_BYTES: u64 = 1 << 20;
+
+pub struct Segment {
+    pub base: Position,
+    pub file: Box<dyn DiskFile>,
+    path: PathBuf,
+}
+
+pub fn path(dir: &Directory, base: Position, extension: &str) -> PathBuf {
+    dir.layout.log_dir.join(numbered(base.0, extension))
+}
+
+pub fn remove(dir: &Directory, base: Position) -> io::Result<()> {
+    dir.disk.remove(&path(dir, base, "idx"))?;
+    dir.disk.remove(&path(dir, base, "log"))?;
+    dir.disk.sync_dir(&dir.layout.log_dir)
+}
+
+impl Segment {
+    pub fn open(dir: &Directory, base: Position) -> io::Result<Self> {
+        let path = path(dir, base, "log");
+        let file = dir.disk.open(&path)?;
+        Ok(Self { base, file, path })
+    }
+
+    pub fn open_writable(dir: &Directory, base: Position) -> io::Result<Self> {
+        let path = path(dir, base, "log");
+        let file = dir.disk.open_writable(&path)?;
+        Ok(Self { base, file, path })
+    }
+
+    /// The header becomes durable with the first frames.
+    pub fn create(dir: &Directory, base: Position) -> io::Result<Self> {
+        let segment = Self::open_writable(dir, base)?;
+        segment.write_header(dir)?;
+        dir.disk.sync_dir(&dir.layout.log_dir)?;
+        Ok(segment)
+    }
+
+    pub fn write_header(&self, dir: &Directory) -> io::Result<()> {
+        let mut header = MAGIC.to_vec();
+        header.put_u32(FORMAT_VERSION);
+        header.put_u64(dir.store_id);
+        header.put_u64(self.base.0);
+        header.resize(SEGMENT_HEADER_BYTES as usize - 4, 0);
+        header.put_u32(crc32fast::hash(&header));
+        self.file.write_at(&[&header], 0)
+    }
+
+    /// `InvalidData` means damage. A sound header from elsewhere is another kind of error.
+    pub fn check_header(&self, dir: &Directory) -> io::Result<()> {
+        let mut header = vec![0; self.file.len()?.min(SEGMENT_HEADER_BYTES) as usize];
+        self.file.read_at(&mut header, 0)?;
+        let located = |kind, cause: &dyn std::fmt::Display| {
+            io::Error::new(kind, format!("{}, offset 0: {cause}", self.path.display()))
+        };
+        let mut fields = small_file::unwrap(MAGIC, &header).map_err(|e| located(e.kind(), &e))?;
+        if (fields.try_get_u64(), fields.try_get_u64()) != (Ok(dir.store_id), Ok(self.base.0)) {
+            let cause =
+                "the file was renamed or belongs to another store; check storePathCommitLog";
+            return Err(located(io::ErrorKind::Other, &cause));
+        }
+        Ok(())
+    }
+
+    pub fn file_offset(&self, position: Position) -> u64 {
+        SEGMENT_HEADER_BYTES + (position - self.base)
+    }
+
+    /// The position at which the file ends.
+    pub fn end(&self) -> io::Result<Position> {
+        Ok(self.base + self.file.len()?.saturating_sub(SEGMENT_HEADER_BYTES))
+    }
+
+    /// Says where in which file `cause` was found.
+    pub fn locate(&self, position: Position, cause: io::Error) -> io::Error {
+        let (path, offset) = (self.path.display(), self.file_offset(position));
+        io::Error::new(cause.kind(), format!("{path}, offset {offset}: {cause}"))
+    }
+
+    /// Reads the frames from `start`, which begins one, up to `end`.
+    pub fn frames(&self, start: Position, end: Position) -> FrameReader<'_> {
+        FrameReader {
+            segment: self,
+            next: start,
+            end,
+            buffered: Bytes::new(),
+        }
+    }
+}
+
+pub struct FrameReader<'a> {
+    segment: &'a Segment,
+    next: Position,
+    end: Position,
+    buffered: Bytes,
+}
+
+impl FrameReader<'_> {
+    pub fn next(&mut self) -> io::Result<Option<Frame>> {
+        if self.next >= self.end {
+            return Ok(None);
+        }
+        let frame = self
+            .read()
+            .map_err(|cause| self.segment.locate(self.next, cause))?;
+        self.next = frame.end().position;
+        Ok(Some(frame))
+    }
+
+    fn read(&mut self) -> io::Result<Frame> {
+        self.fill(HEADER_BYTES)?;
+        let header = Header::decode(&self.buffered)?;
+        if header.position != self.next {
+            return Err(invalid_data(format!(
+                "the frame belongs at position {}",
+                header.position
+            )));
+        }
+        self.fill(header.frame_len)?;
+        Frame::decode(&mut self.buffered)
+    }
+
+    /// Buffers `wanted` bytes, or as many as come before the end.
+    fn fill(&mut self, wanted: usize) -> io::Result<()> {
+        let held = self.buffered.len();
+        if held < wanted {
+            let len = (wanted as u64)
+                .max(READ_AHEAD_BYTES)
+                .min(self.end - self.next);
+            let mut buffer = vec![0; len as usize];
+            buffer[..held].copy_from_slice(&self.buffered);
+            let offset = self.segment.file_offset(self.next + held as u64);
+            self.segment.file.read_at(&mut buffer[held..], offset)?;
+            self.buffered = buffer.into();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! The files of consume queues: `queue/<topic id>/<queue id>/<first offset>.slots`.
+//!
+//! A file is a header and up to 262,144 slots, 24 bytes each. Files are opened per use, so a
+//! queue holds no descriptor.
+
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use bytes::{Buf, BufMut};
+
+use super::{QueueKey, Slot};
+use crate::codec::invalid_data;
+use crate::store::Directory;
+use crate::store::log::{Extent, Position};
+use crate::store::small_file::{FORMAT_VERSION, numbered};
+
+const MAGIC: [u8; 4] = *b"KQUE";
+const SLOT_BYTES: usize = 24;
+const SLOTS_PER_FILE: u64 = 1 << 18;
+
+pub fn topics_dir(dir: &Directory) -> PathBuf {
+    dir.path("queue")
+}
+
+fn queue_dir(dir: &Directory, key: QueueKey) -> PathBuf {
+    topics_dir(dir).join(format!("{}/{}", key.topic_id, key.queue_id))
+}
+
+/// Splits `offsets` at file boundaries.
+fn spans(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> Vec<(PathBuf, Range<u64>)> {
+    let mut spans = Vec::new();
+    let mut next = offsets.start;
+    while next < offsets.end {
+        let first = next - next % SLOTS_PER_FILE;
+        let end = offsets.end.min(first.saturating_add(SLOTS_PER_FILE));
+        spans.push((
+            queue_dir(dir, key).join(numbered(first, "slots")),
+            next..end,
+        ));
+        next = end;
+    }
+    spans
+}
+
+fn file_offset(queue_offset: u64) -> u64 {
+    (1 + queue_offset % SLOTS_PER_FILE) * SLOT_BYTES as u64
+}
+
+fn header(key: QueueKey) -> Vec<u8> {
+    let mut header = MAGIC.to_vec();
+    header.put_u32(FORMAT_VERSION);
+    header.put_u64(key.topic_id);
+    header.put_u32(key.queue_id);
+    header.put_u32(crc32fast::hash(&header));
+    header
+}
+
+/// Covers the slot's place too, so a slot from elsewhere does not pass.
+fn checksum(key: QueueKey, offset: u64, fields: &[u8]) -> u32 {
+    let mut covered = [0; 40];
+    let mut rest = &mut covered[..];
+    rest.put_u64(key.topic_id);
+    rest.put_u32(key.queue_id);
+    rest.put_u64(offset);
+    rest.put_slice(fields);
+    crc32fast::hash(&covered)
+}
+
+/// Writes slots from `first` on, unsynced.
+pub fn write(dir: &Directory, key: QueueKey, first: u64, slots: &[Slot]) -> io::Result<()> {
+    dir.disk.create_dir(&queue_dir(dir, key))?;
+    for (path, span) in spans(dir, key, first..first + slots.len() as u64) {
+        let mut bytes = Vec::with_capacity((span.end - span.start) as usize * SLOT_BYTES);
+        for offset in span.clone() {
+            let Slot { extent, tag_hash } = slots[(offset - first) as usize];
+            let at = bytes.len();
+            bytes.put_u64(extent.position.0);
+            bytes.put_u32(extent.len);
+            bytes.put_i32(tag_hash);
+            bytes.put_u32(extent.crc);
+            bytes.put_u32(checksum(key, offset, &bytes[at..]));
+        }
+        let file = dir.disk.open_writable(&path)?;
+        file.write_at(&[&header(key)], 0)?;
+        file.write_at(&[&bytes], file_offset(span.start))?;
+    }
+    Ok(())
+}
+
+pub fn sync(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<()> {
+    for (path, _) in spans(dir, key, offsets) {
+        dir.disk.open_writable(&path)?.sync()?;
+    }
+    dir.disk.sync_dir(&queue_dir(dir, key))
+}
+
+pub fn read(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<Vec<Slot>> {
+    let mut slots = Vec::new();
+    for (path, span) in spans(dir, key, offsets) {
+        let mut bytes = vec![0; (span.end - span.start) as usize * SLOT_BYTES];
+        dir.disk
+            .open(&path)?
+            .read_at(&mut bytes, file_offset(span.start))?;
+        for (offset, slot) in span.zip(bytes.chunks_exact(SLOT_BYTES)) {
+            let (mut fields, mut stored) = slot.split_at(SLOT_BYTES - 4);
+            if checksum(key, offset, fields) != stored.get_u32() {
+                return Err(invalid_data(format!(
+                    "{}: the slot of offset {offset} fails its checksum; \
+                     delete the file and restart the broker to rebuild it",
+                    path.display()
+                )));
+            }
+            let (position, len) = (Position(fields.get_u64()), fields.get_u32());
+            let (tag_hash, crc) = (fields.get_i32(), fields.get_u32());
+            let extent = Extent { position, len, crc };
+            slots.push(Slot { extent, tag_hash });
+        }
+    }
+    Ok(slots)
+}
+
+/// Checks that each file for `offsets` is there, is ours and reaches far enough.
+pub fn check(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<()> {
+    for (path, span) in spans(dir, key, offsets) {
+        let mut stored = [0; SLOT_BYTES];
+        dir.disk.open(&path)?.read_at(&mut stored, 0)?;
+        if stored != *header(key) {
+            return Err(invalid_data(format!(
+                "{}: the header is damaged",
+                path.display()
+            )));
+        }
+        read(dir, key, span.end - 1..span.end)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,178 @@
+//! Consume queues: one index per queue, from queue offset to record in the log.
+//!
+//! Invariant: a slot points only at a committed record, because only apply adds slots.
+//!
+//! New slots stay in memory until a background write, so apply does no I/O and a send never
+//! waits for an index. After a crash, replay writes the same slots again.
+
+mod files;
+
+use std::collections::HashMap;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Directory;
+use super::log::Extent;
+use crate::env::blocking;
+
+/// Topic ids are never reused, and keep clients' names out of paths.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+pub struct QueueKey {
+    pub topic_id: u64,
+    pub queue_id: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot {
+    pub extent: Extent,
+    pub tag_hash: i32,
+}
+
+pub struct ConsumeQueues {
+    dir: Arc<Directory>,
+    inner: Mutex<Inner>,
+}
+
+#[derive(Default)]
+struct Inner {
+    /// Only queues with slots that are not yet synced.
+    dirty: HashMap<QueueKey, Dirty>,
+    unwritten: usize,
+}
+
+struct Dirty {
+    /// Written to the files but not synced. `unwritten` follows it.
+    unsynced: Range<u64>,
+    unwritten: Vec<Slot>,
+}
+
+impl ConsumeQueues {
+    /// Blocks.
+    pub fn open(dir: Arc<Directory>) -> io::Result<Arc<Self>> {
+        dir.disk.create_dir(&files::topics_dir(&dir))?;
+        let inner = Mutex::default();
+        Ok(Arc::new(Self { dir, inner }))
+    }
+
+    /// Checks that the files hold `offsets`. Blocks.
+    pub fn check(&self, key: QueueKey, offsets: Range<u64>) -> io::Result<()> {
+        files::check(&self.dir, key, offsets)
+    }
+
+    /// Adds slots, each at the next offset of its queue.
+    pub fn push(&self, slots: &[(QueueKey, u64, Slot)]) {
+        let mut inner = self.inner.lock();
+        inner.unwritten += slots.len();
+        for &(key, offset, slot) in slots {
+            let dirty = inner.dirty.entry(key).or_insert_with(|| Dirty {
+                unsynced: offset..offset,
+                unwritten: Vec::new(),
+            });
+            dirty.unwritten.push(slot);
+        }
+    }
+
+    pub fn unwritten(&self) -> usize {
+        self.inner.lock().unwritten
+    }
+
+    /// The first slots of `offsets`, which is not empty and has been pushed.
+    pub async fn read(&self, key: QueueKey, mut offsets: Range<u64>) -> io::Result<Vec<Slot>> {
+        if let Some(dirty) = self.inner.lock().dirty.get(&key) {
+            if let Some(skipped) = offsets.start.checked_sub(dirty.unsynced.end) {
+                let slots = dirty.unwritten.iter().skip(skipped as usize);
+                return Ok(slots
+                    .take((offsets.end - offsets.start) as usize)
+                    .copied()
+                    .collect());
+            }
+            offsets.end = offsets.end.min(dirty.unsynced.end);
+        }
+        let dir = self.dir.clone();
+        blocking(move || files::read(&dir, key, offsets)).await
+    }
+
+    /// Moves slots from memory to the files. Blocks, like the methods below; call one at a time.
+    pub fn write(&self) -> io::Result<()> {
+        for key in self.dirty_keys() {
+            let (first, slots) = match self.inner.lock().dirty.get(&key) {
+                Some(dirty) if !dirty.unwritten.is_empty() => {
+                    (dirty.unsynced.end, dirty.unwritten.clone())
+                }
+                _ => continue,
+            };
+            files::write(&self.dir, key, first, &slots)?;
+            let mut inner = self.inner.lock();
+            inner.unwritten -= slots.len();
+            if let Some(dirty) = inner.dirty.get_mut(&key) {
+                dirty.unsynced.end += slots.len() as u64;
+                dirty.unwritten = dirty.unwritten.split_off(slots.len());
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes every slot pushed before the call durable.
+    pub fn sync(&self) -> io::Result<()> {
+        self.write()?;
+        for key in self.dirty_keys() {
+            let unsynced = self
+                .inner
+                .lock()
+                .dirty
+                .get(&key)
+                .map(|dirty| dirty.unsynced.clone());
+            let Some(unsynced) = unsynced.filter(|offsets| !offsets.is_empty()) else {
+                continue;
+            };
+            files::sync(&self.dir, key, unsynced.clone())?;
+            let mut inner = self.inner.lock();
+            match inner.dirty.get_mut(&key) {
+                Some(dirty) if !dirty.unwritten.is_empty() => dirty.unsynced.start = unsynced.end,
+                _ => drop(inner.dirty.remove(&key)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets the slots and removes the files of the topics that `gone` selects.
+    pub fn remove_topics(&self, gone: impl Fn(u64) -> bool) -> io::Result<()> {
+        {
+            let mut inner = self.inner.lock();
+            inner.dirty.retain(|key, _| !gone(key.topic_id));
+            inner.unwritten = inner
+                .dirty
+                .values()
+                .map(|dirty| dirty.unwritten.len())
+                .sum();
+        }
+        let topics = files::topics_dir(&self.dir);
+        for name in self.dir.disk.list(&topics)? {
+            if name.parse().is_ok_and(&gone) {
+                self.dir.disk.remove(&topics.join(name))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn dirty_keys(&self) -> Vec<QueueKey> {
+        let mut keys: Vec<_> = self.inner.lock().dirty.keys().copied().collect();
+        keys.sort();
+        keys
+    }
+}
