@@ -1,0 +1,23 @@
+//! The replicated state machine: topics, groups, consumer offsets and the ends of queues.
+//!
+//! Invariant: apply is a pure function of the state and one entry. It reads no clock, no local
+//! setting and no hash-map order, so replicas with the same log agree on every queue offset.
+
+mod apply;
+mod checkpoint;
+mod entry;
+mod image;
+mod machine;
+mod model;
+mod operation;
+mod query;
+#[cfg(test)]
+pub mod tests;
+
+pub use checkpoint::CheckpointPolicy;
+pub use entry::seal;
+pub use image::{Image, Members};
+pub use machine::{Machine, StoreOptions};
+pub use model::{GroupSettings, State, Topic, TopicSettings};
+pub use operation::{Done, OffsetCommit, Operation, Outcome, Refused, Write};
+pub use query::{Fetch, TagFilter, TimeBoundary};

@@ -1,0 +1,121 @@
+//! What the replicas agree on. These structs are stored, so their fields never change.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::Refused;
+use crate::protocol::perm;
+use crate::store::queue::QueueKey;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    pub topics: BTreeMap<String, Topic>,
+    pub groups: BTreeMap<String, GroupSettings>,
+    /// The next offset that a group will consume from a queue.
+    pub offsets: BTreeMap<(String, QueueKey), u64>,
+    pub next_topic_id: u64,
+    /// Rises with every change to `topics` or `groups` that clients can see.
+    pub metadata_version: u64,
+    /// Sums up every entry and result so far, so that replicas can be compared.
+    pub digest: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: u64,
+    pub settings: TopicSettings,
+    /// The next offset of each queue. Shrinking a topic hides queues but keeps them.
+    pub ends: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicSettings {
+    pub read_queues: u32,
+    pub write_queues: u32,
+    pub perm: u32,
+    pub sys_flag: i32,
+    pub multi_tag: bool,
+    pub ordered: bool,
+    pub attributes: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupSettings {
+    pub consume: bool,
+    pub consume_from_min: bool,
+    pub broadcast: bool,
+    pub orderly: bool,
+    pub notify_changes: bool,
+    pub retry_queues: u32,
+    pub max_retries: i32,
+    pub broker_id: i64,
+    pub broker_id_when_slow: i64,
+    pub sys_flag: i32,
+    pub consume_timeout_minutes: i32,
+    pub attributes: BTreeMap<String, String>,
+}
+
+impl TopicSettings {
+    pub fn plain(queues: u32, perm: u32) -> Self {
+        Self {
+            read_queues: queues,
+            write_queues: queues,
+            perm,
+            ..Self::default()
+        }
+    }
+
+    /// Producers with an older route may still use a queue that is being drained.
+    pub fn queue_count(&self) -> u32 {
+        self.read_queues.max(self.write_queues)
+    }
+}
+
+impl Topic {
+    pub fn key(&self, queue_id: u32) -> QueueKey {
+        QueueKey {
+            topic_id: self.id,
+            queue_id,
+        }
+    }
+
+    pub fn end(&self, queue_id: u32) -> u64 {
+        self.ends.get(queue_id as usize).copied().unwrap_or(0)
+    }
+
+    pub fn check_writable(&self, queue_id: u32) -> Result<(), Refused> {
+        let queues = self.settings.queue_count();
+        if self.settings.perm & perm::WRITE == 0 {
+            Err(Refused::NotWritable)
+        } else if queue_id >= queues {
+            Err(Refused::NoSuchQueue { queue_id, queues })
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl State {
+    /// Every queue, with its next offset.
+    pub fn queue_ends(&self) -> impl Iterator<Item = (QueueKey, u64)> {
+        self.topics.values().flat_map(|topic| {
+            (0..)
+                .zip(&topic.ends)
+                .map(|(queue_id, &end)| (topic.key(queue_id), end))
+        })
+    }
+
+    /// The ids of the topics in which a group has offsets.
+    pub fn topics_consumed_by(&self, group: &str) -> BTreeSet<u64> {
+        let offsets = self
+            .offsets
+            .range((group.to_owned(), QueueKey::default())..);
+        let own = offsets.take_while(|((name, _), _)| name == group);
+        own.map(|((_, queue), _)| queue.topic_id).collect()
+    }
+
+    pub fn offset(&self, group: &str, queue: QueueKey) -> Option<u64> {
+        self.offsets.get(&(group.to_owned(), queue)).copied()
+    }
+}

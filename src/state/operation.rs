@@ -1,0 +1,100 @@
+//! The changes that go through the log, and their results. Enums here grow only at the end.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{GroupSettings, TopicSettings};
+use crate::codec;
+use crate::store::log::Position;
+use crate::store::queue::QueueKey;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operation {
+    /// Adds the write's records, all or none, to the one queue that they name.
+    Append,
+    PutTopic {
+        name: String,
+        settings: TopicSettings,
+    },
+    /// Leaves a topic that exists as it is.
+    EnsureTopic {
+        name: String,
+        settings: TopicSettings,
+    },
+    DeleteTopic {
+        name: String,
+    },
+    PutGroup {
+        name: String,
+        settings: GroupSettings,
+    },
+    EnsureGroup {
+        name: String,
+        settings: GroupSettings,
+    },
+    DeleteGroup {
+        name: String,
+        drop_offsets: bool,
+    },
+    /// The last commit wins, even if it is lower: that is how a consumer rewinds.
+    CommitOffsets(Vec<OffsetCommit>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OffsetCommit {
+    pub group: String,
+    pub topic: String,
+    /// A commit for an earlier topic of the same name is dropped.
+    pub queue: QueueKey,
+    pub offset: u64,
+}
+
+/// An operation and the records it carries. Both take effect together or not at all.
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub operation: Operation,
+    pub records: Bytes,
+}
+
+impl Write {
+    /// About the space it takes in an entry.
+    pub fn size(&self) -> usize {
+        self.records.len()
+            + match &self.operation {
+                Operation::Append => 8,
+                other => codec::encode(other).len(),
+            }
+    }
+}
+
+impl From<Operation> for Write {
+    fn from(operation: Operation) -> Self {
+        let records = Bytes::new();
+        Self { operation, records }
+    }
+}
+
+/// A refusal is a result like any other: every replica reaches the same one.
+pub type Outcome = Result<Done, Refused>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Done {
+    Changed,
+    /// Where the first record went. The others follow it without gaps.
+    Stored {
+        queue_offset: u64,
+        position: Position,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refused {
+    #[error("the topic does not exist")]
+    NoSuchTopic,
+    #[error("the topic does not permit writing")]
+    NotWritable,
+    #[error("queue id {queue_id} is out of range: the topic has {queues} queues")]
+    NoSuchQueue { queue_id: u32, queues: u32 },
+    #[error("the records are malformed: {0}")]
+    Malformed(String),
+}
