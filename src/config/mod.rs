@@ -24,4 +24,4 @@ mod table;
 pub use broker::{BrokerConfig, FlushMode, Mode};
 pub use namesrv::NamesrvConfig;
 pub use raft::{Peer, RaftConfig};
-pub use report::{Faults, Loaded};
+pub use report::Loaded;

@@ -27,6 +27,16 @@ pub struct Peer {
     pub addr: String,
 }
 
+impl Peer {
+    pub fn port(&self) -> u16 {
+        let port = self
+            .addr
+            .rsplit_once(':')
+            .and_then(|(_, port)| port.parse().ok());
+        port.expect("loading checks that an address ends in a port")
+    }
+}
+
 settings! {
     pub struct RaftConfig {
         group: String = "dLegerGroup", Name, String::new();
@@ -87,16 +97,24 @@ impl RaftConfig {
     pub(super) fn check_own_port(&self, file: &mut Reader, client_ports: [u16; 2]) {
         let Some(own) = self.own_peer() else { return };
         let [main, vip] = client_ports;
-        let collides = client_ports
-            .iter()
-            .any(|port| own.addr.ends_with(&format!(":{port}")));
-        if collides && file.are_sound(&["listenPort"]) {
+        if client_ports.contains(&own.port()) && file.are_sound(&["listenPort"]) {
             let message = format!(
                 "{} needs a port of its own: clients use {main} (listenPort) and {vip} (the VIP port)",
                 own.name
             );
             file.fault("dLegerPeers", message);
         }
+    }
+
+    pub fn own(&self) -> &Peer {
+        self.own_peer()
+            .expect("loading checks that dLegerSelfId is in dLegerPeers")
+    }
+
+    /// A node that `dLegerPeers` does not list goes by the usual letter.
+    pub fn name_of(&self, number: u32) -> String {
+        let listed = self.peers.iter().find(|peer| peer.number == number);
+        listed.map_or_else(|| format!("n{number}"), |peer| peer.name.clone())
     }
 
     fn own_peer(&self) -> Option<&Peer> {

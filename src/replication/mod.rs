@@ -1,0 +1,108 @@
+//! How writes reach the log and become committed.
+//!
+//! Every mode shares the log, the batcher and the state machine. A mode is a [`Replicator`]:
+//! it decides where a write goes and when it counts as committed.
+
+mod batcher;
+pub mod raft;
+pub mod single;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use futures_util::future::BoxFuture;
+use tokio::sync::watch;
+
+pub use batcher::{Batcher, BatcherOptions};
+
+use crate::env::Clock;
+use crate::state::{self, Outcome, Write};
+use crate::store::log::Payload;
+
+pub trait Replicator: Send + Sync {
+    /// Offers writes for one entry. Entries are committed in the order they were accepted.
+    fn submit<'a>(&'a self, writes: &'a [Write]) -> BoxFuture<'a, Submission>;
+
+    /// Returns once this node has applied all that was acknowledged, anywhere, before the call.
+    fn read_barrier(&self) -> BoxFuture<'_, Result<(), WriteError>>;
+
+    fn role(&self) -> watch::Receiver<Role>;
+
+    /// Stops appending and applying.
+    fn shutdown(&self) -> BoxFuture<'_, ()>;
+}
+
+pub enum Submission {
+    /// Resolves to an outcome for each write once they are applied, or says why their fate
+    /// is unknown.
+    Accepted(BoxFuture<'static, Result<Vec<Outcome>, String>>),
+    /// In no log, for this reason. They may be offered again.
+    Declined(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WriteError {
+    /// Certainly not stored.
+    #[error(
+        "the broker is overloaded: writes of over {0} bytes are waiting (maxPendingWriteBytes)"
+    )]
+    Busy(usize),
+    /// Certainly not stored.
+    #[error("the broker group is unavailable: {0}")]
+    Unavailable(String),
+    /// May have been stored, or may be yet. Only the client can decide to try again.
+    #[error("the outcome is unknown: {0}")]
+    Unknown(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Role {
+    pub standing: Standing,
+    pub term: u64,
+    /// The leader's number in `dLegerPeers`.
+    pub leader: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Single,
+    /// Elected, and has applied all that earlier leaders committed.
+    Leader,
+    Follower,
+    /// A member that knows of no leader.
+    Candidate,
+    /// Not yet a member of its group.
+    Joining,
+}
+
+impl Role {
+    pub fn leads(&self) -> bool {
+        matches!(self.standing, Standing::Single | Standing::Leader)
+    }
+}
+
+/// Makes entries whose store times do not go back when the wall clock does, because lookups
+/// by time bisect a queue.
+struct Sealer {
+    clock: Arc<dyn Clock>,
+    latest_millis: AtomicI64,
+}
+
+impl Sealer {
+    fn new(clock: Arc<dyn Clock>) -> Self {
+        let latest_millis = AtomicI64::new(0);
+        Self {
+            clock,
+            latest_millis,
+        }
+    }
+
+    fn seal(&self, writes: &[Write]) -> Result<Payload, String> {
+        let now = self.clock.now_millis();
+        let now = self
+            .latest_millis
+            .fetch_max(now, Ordering::Relaxed)
+            .max(now);
+        state::seal(writes, now).map_err(|error| error.to_string())
+    }
+}

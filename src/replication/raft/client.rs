@@ -1,0 +1,190 @@
+//! Clients' writes and read barriers: proposed here on the leader, else sent on to it.
+
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, ready};
+use openraft::ReadPolicy;
+use openraft::errors::ClientWriteError;
+use openraft::impls::ProgressResponder;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::RaftNode;
+use super::link::LinkError;
+use super::messages::{Request, Response};
+use super::network::Channel;
+use super::types::{Data, Raft};
+use crate::replication::batcher::MIN_COMMIT_WAIT;
+use crate::replication::{Replicator, Role, Submission, WriteError};
+use crate::state::Write;
+
+const NO_LEADER: &str = "no leader is known; a majority of its nodes must be up and connected";
+const NO_QUORUM: &str = "the leader has lost the lead, or contact with a majority";
+/// A leader that handed over may still have answers on their way.
+const OLD_LEADER_GRACE: Duration = Duration::from_millis(250);
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+/// Confirms the lead with a quorum. Leases are not used, so no read rests on a clock.
+pub async fn read_index(raft: &Raft) -> Result<u64, String> {
+    let confirmed = raft.get_read_log_id(ReadPolicy::ReadIndex).await;
+    confirmed
+        .map(|(id, _)| id.index())
+        .map_err(|_| NO_QUORUM.to_owned())
+}
+
+impl RaftNode {
+    pub(super) async fn propose(&self, raft: &Raft, writes: &[Write]) -> Submission {
+        let (responder, mut result) = ProgressResponder::complete_only();
+        {
+            // Keeps store times in log order when forwarded writes race local ones.
+            let sealer = self.sealer.lock().await;
+            let payload = match sealer.seal(writes) {
+                Ok(payload) => payload,
+                Err(reason) => return Submission::Declined(reason),
+            };
+            if raft
+                .write(Data(payload))
+                .responder(responder)
+                .await
+                .is_err()
+            {
+                return Submission::Declined("the broker is stopping".into());
+            }
+        }
+        // openraft takes requests in order and declines at once, so after this round trip the
+        // entry is either declined or in the log. Knowing which keeps retries in order.
+        let _ = raft.with_raft_state(|_| ()).await;
+        let early = result.try_recv().ok();
+        if let Some(Err(ClientWriteError::ForwardToLeader(_))) = early {
+            return Submission::Declined(NO_QUORUM.into());
+        }
+        Submission::Accepted(Box::pin(async move {
+            let result = match early {
+                Some(result) => Ok(result),
+                None => result.await,
+            };
+            match result {
+                Ok(Ok(applied)) => Ok(applied.data),
+                Ok(Err(_)) => Err("the leader changed before the write was committed".into()),
+                Err(_) => Err("the broker stopped before the write was committed".into()),
+            }
+        }))
+    }
+
+    /// Waits for the result, so a follower has one batch on its way at a time and cannot
+    /// reorder two.
+    async fn forward(&self, leader: &Leader, writes: &[Write]) -> Submission {
+        let operations = writes
+            .iter()
+            .map(|write| (write.operation.clone(), write.records.len() as u32));
+        let records = writes.iter().map(|write| write.records.clone()).collect();
+        let result = match self
+            .ask(leader, Request::Forward(operations.collect()), records)
+            .await
+        {
+            Response::Declined(reason) => return Submission::Declined(reason),
+            Response::Applied(outcomes) => Ok(outcomes),
+            Response::Unknown(reason) => Err(reason),
+            other => Err(format!("the leader answered {other:?}")),
+        };
+        Submission::Accepted(Box::pin(ready(result)))
+    }
+
+    async fn ask(
+        &self,
+        leader: &Leader,
+        request: Request,
+        attachment: Vec<bytes::Bytes>,
+    ) -> Response {
+        let link = self
+            .network
+            .link(leader.node, &leader.addr, Channel::Clients);
+        let replaced = async {
+            let mut leaders = self.leader.subscribe();
+            let other =
+                |now: &Option<Leader>| now.as_ref().is_some_and(|now| now.node != leader.node);
+            let _ = leaders.wait_for(other).await;
+            sleep(OLD_LEADER_GRACE).await;
+        };
+        tokio::select! {
+            answer = link.call(request, attachment) => match answer {
+                Ok(answer) => answer.head,
+                Err(error @ LinkError::NotSent(..)) => Response::Declined(error.to_string()),
+                Err(error @ LinkError::Broken(..)) => Response::Unknown(error.to_string()),
+            },
+            () = replaced => Response::Unknown("the leader changed before it answered".into()),
+        }
+    }
+
+    fn route(&self) -> Option<(&Raft, Leader)> {
+        self.raft.get().zip(self.leader.borrow().clone())
+    }
+
+    async fn find_read_index(&self) -> Result<u64, String> {
+        match self.route().ok_or(NO_LEADER)? {
+            (raft, leader) if leader.node == *raft.node_id() => read_index(raft).await,
+            (_, leader) => match self.ask(&leader, Request::ReadIndex, Vec::new()).await {
+                Response::ReadIndex(index) => Ok(index),
+                Response::Declined(reason) | Response::Unknown(reason) => Err(reason),
+                other => Err(format!("the leader answered {other:?}")),
+            },
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leader {
+    pub node: u64,
+    pub addr: String,
+}
+
+impl Replicator for RaftNode {
+    fn submit<'a>(&'a self, writes: &'a [Write]) -> BoxFuture<'a, Submission> {
+        Box::pin(async move {
+            match self.route() {
+                Some((raft, leader)) if leader.node == *raft.node_id() => {
+                    self.propose(raft, writes).await
+                }
+                Some((_, leader)) => self.forward(&leader, writes).await,
+                None => Submission::Declined(NO_LEADER.into()),
+            }
+        })
+    }
+
+    fn read_barrier(&self) -> BoxFuture<'_, Result<(), WriteError>> {
+        Box::pin(async move {
+            let started = tokio::time::Instant::now();
+            let mut obstacle = NO_QUORUM.to_owned();
+            let caught_up = async {
+                let index = loop {
+                    match self.find_read_index().await {
+                        Ok(index) => break index,
+                        Err(reason) => obstacle = reason,
+                    }
+                    if started.elapsed() >= self.leader_wait {
+                        return false;
+                    }
+                    sleep(RETRY_PAUSE).await;
+                };
+                obstacle = "this node is still catching up with the leader".into();
+                let mut applied = self.machine.watch_applied();
+                applied
+                    .wait_for(|end| end.next_index() > index)
+                    .await
+                    .is_ok()
+            };
+            match timeout(self.leader_wait.max(MIN_COMMIT_WAIT), caught_up).await {
+                Ok(true) => Ok(()),
+                _ => Err(WriteError::Unavailable(obstacle)),
+            }
+        })
+    }
+
+    fn role(&self) -> watch::Receiver<Role> {
+        self.role.subscribe()
+    }
+
+    fn shutdown(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.stop())
+    }
+}

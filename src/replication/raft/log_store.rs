@@ -1,0 +1,138 @@
+//! The commit log as openraft's log store.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds, RangeInclusive};
+use std::sync::Arc;
+
+use futures_util::{Stream, TryStreamExt, stream};
+use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
+use openraft::type_config::alias::VoteOf;
+use openraft::{LogIdOptionExt, RaftLogReader};
+
+use super::types::{Entry, LogId, Types, entry_id, log_id, our_vote, raft_vote};
+use crate::state::Machine;
+use crate::store::log::Boundary;
+
+/// The most that one read, and so one append to a follower, carries beyond its first entry.
+const READ_BYTES: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct LogStore(pub Arc<Machine>);
+
+fn half_open(range: impl RangeBounds<u64>) -> Range<u64> {
+    let start = match range.start_bound() {
+        Bound::Included(&first) => first,
+        Bound::Excluded(before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(last) => last.saturating_add(1),
+        Bound::Excluded(&end) => end,
+        Bound::Unbounded => u64::MAX,
+    };
+    start..end
+}
+
+impl LogStore {
+    /// Reads a bounded amount at a time, however long the range.
+    fn stream(&self, indexes: Range<u64>) -> impl Stream<Item = io::Result<Entry>> + Send + use<> {
+        let chunks = stream::try_unfold(
+            (self.0.log().clone(), indexes),
+            |(log, indexes)| async move {
+                let frames = log.read(indexes.clone(), READ_BYTES).await?;
+                let rest = frames.last().map(|last| last.id.index + 1..indexes.end);
+                let entries = stream::iter(frames.into_iter().map(|frame| Ok(frame.into())));
+                io::Result::Ok(rest.map(|rest| (entries, (log, rest))))
+            },
+        );
+        chunks.try_flatten()
+    }
+}
+
+impl RaftLogReader<Types> for LogStore {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
+        &mut self,
+        range: R,
+    ) -> io::Result<Vec<Entry>> {
+        self.stream(half_open(range)).try_collect().await
+    }
+
+    async fn entries_stream<R: RangeBounds<u64> + Clone + Debug + Send>(
+        &mut self,
+        range: R,
+    ) -> impl Stream<Item = io::Result<Entry>> + Send {
+        self.stream(half_open(range))
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let frames = self.0.log().read(start..end, READ_BYTES).await?;
+        // Entries that were purged under a replication task must not be skipped over.
+        let from_start = frames.first().is_some_and(|first| first.id.index == start);
+        Ok(frames
+            .into_iter()
+            .filter(|_| from_start)
+            .map(Entry::from)
+            .collect())
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
+        Ok(self.0.log().vote().map(raft_vote))
+    }
+
+    async fn get_key_log_ids(&mut self, range: RangeInclusive<LogId>) -> io::Result<Vec<LogId>> {
+        let (first, last) = range.into_inner();
+        let ends = self.0.log().term_ends().into_iter();
+        let within = ends.filter(|id| (first.index..last.index).contains(&id.index));
+        Ok(within.map(log_id).chain([last]).collect())
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        Ok(LogState {
+            last_purged_log_id: self.0.log().start().after.map(log_id),
+            last_log_id: self.0.log().end().after.map(log_id),
+        })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
+        self.0.log().save_vote(our_vote(*vote)).await
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry, IntoIter: Send> + Send,
+    {
+        let on_durable = Box::new(move || flushed.io_completed(Ok(())));
+        let entries = entries.into_iter().map(Into::into);
+        self.0
+            .log()
+            .append(entries, Some(on_durable))
+            .await
+            .map(drop)
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        self.0.log().truncate(last.next_index()).await
+    }
+
+    async fn purge(&mut self, last: LogId) -> io::Result<()> {
+        let after = Some(entry_id(last));
+        // After an install the log may end before `last`; only the anchor knows the position.
+        let start = match self.0.base_anchor().await? {
+            Some(anchor) if anchor.end.after == after => anchor.end,
+            _ => Boundary {
+                after,
+                position: self.0.log().boundary_before(last.index + 1).await?.position,
+            },
+        };
+        self.0.log().purge(start).await
+    }
+}
