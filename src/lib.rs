@@ -2,14 +2,17 @@
 //!
 //! The product is the `keelmq` binary; `docs/architecture.md` explains the modules.
 
+mod broker;
 mod cli;
-
+mod codec;
 mod config;
-
+mod env;
 mod namesrv;
-
 mod protocol;
-
 mod remoting;
+mod replication;
+mod server;
+mod state;
+mod store;
 
 pub use cli::main;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{notice, print, signals};
 use crate::config::{BrokerConfig, Loaded, NamesrvConfig};
-use crate::namesrv;
+use crate::{namesrv, server};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -50,7 +50,7 @@ pub async fn broker(args: BrokerArgs) -> anyhow::Result<()> {
     if args.check {
         return print_settings(&config.effective());
     }
-    anyhow::bail!("this build can only check a broker's settings")
+    server::run_broker(config, signals::shutdown_token()?).await
 }
 
 pub fn show_warnings<T>(loaded: Loaded<T>) -> T {

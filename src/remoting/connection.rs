@@ -51,6 +51,7 @@ pub struct Connection {
     /// Wakes those who wait for a count in `flow` to fall.
     flow_eased: Notify,
     closed: CancellationToken,
+    reading_ended: CancellationToken,
 }
 
 #[derive(Debug, Default)]
@@ -73,6 +74,7 @@ impl Connection {
     ) -> io::Result<(Arc<Self>, FrameReader, DropGuard)> {
         socket.set_nodelay(true)?;
         let peer_addr = socket.peer_addr()?;
+        let closed = CancellationToken::new();
         let connection = Arc::new(Self {
             id: ConnectionId::next(),
             // A dual-stack listener reports IPv4 peers as mapped IPv6 addresses.
@@ -80,7 +82,8 @@ impl Connection {
             flow: Mutex::default(),
             frames_queued: Notify::new(),
             flow_eased: Notify::new(),
-            closed: CancellationToken::new(),
+            reading_ended: closed.child_token(),
+            closed,
         });
         let (read_half, write_half) = socket.into_split();
         tokio::spawn(Arc::clone(&connection).run_writer(write_half, stall_timeout));
@@ -108,6 +111,15 @@ impl Connection {
     /// owed its responses, so this may come well after [`super::Handler::disconnected`].
     pub async fn closed(&self) {
         self.closed.cancelled().await;
+    }
+
+    /// Resolves once no more requests will be read, after which nothing is worth holding back.
+    pub async fn reading_ended(&self) {
+        self.reading_ended.cancelled().await;
+    }
+
+    pub(super) fn end_reading(&self) {
+        self.reading_ended.cancel();
     }
 
     /// Resolves when little is waiting to be sent, or the connection is closed. Await it before

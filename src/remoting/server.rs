@@ -130,6 +130,7 @@ async fn run_session<H: Handler>(
     };
     let ending = read_requests(&connection, &mut reader, &handler, options, &shutdown).await;
     tracing::debug!(peer = %connection.peer_addr(), ?ending, "connection ends");
+    connection.end_reading();
     handler.disconnected(connection.id());
 
     let patience = match ending {

@@ -1,0 +1,170 @@
+//! Finding topics and groups, and creating them on first use.
+//!
+//! This node's state may lag. A "yes" from it is good enough, because apply has the last word
+//! on writes; a "no" is given only after a read barrier.
+
+use std::ops::Range;
+
+use super::{Broker, bad_name, forbidden};
+use crate::protocol::body::SubscriptionGroupConfig;
+use crate::protocol::codes::response;
+use crate::protocol::message::names;
+use crate::protocol::{Fields, Refusal};
+use crate::state::{GroupSettings, Image, Operation, Refused, State, Topic, TopicSettings};
+use crate::store::queue::QueueKey;
+
+/// The registration, which lists every topic, has to fit one frame.
+const MAX_TOPICS: usize = 20_000;
+const MAX_GROUPS: usize = 20_000;
+const MAX_QUEUES: usize = 1_000_000;
+pub const MAX_QUEUES_PER_TOPIC: u32 = 65_536;
+
+/// A queue as a request names it.
+#[derive(Clone)]
+pub struct QueueName {
+    pub topic: String,
+    pub id: u32,
+}
+
+pub struct FoundQueue {
+    pub key: QueueKey,
+    pub bounds: Range<u64>,
+}
+
+impl QueueName {
+    pub fn from_fields(fields: &Fields) -> Result<Self, Refusal> {
+        Ok(Self {
+            topic: topic_field(fields)?.to_owned(),
+            id: fields.parse("queueId")?,
+        })
+    }
+
+    pub fn find(&self, image: &Image) -> Result<FoundQueue, Refusal> {
+        let topic = find_topic(&image.state, &self.topic)?;
+        let (queue_id, queues) = (self.id, topic.ends.len() as u32);
+        if queue_id >= queues {
+            return Err(Refused::NoSuchQueue { queue_id, queues }.into());
+        }
+        Ok(FoundQueue {
+            key: topic.key(queue_id),
+            bounds: image.bounds(topic, queue_id),
+        })
+    }
+}
+
+pub fn topic_field(fields: &Fields) -> Result<&str, Refusal> {
+    let topic = fields.require("topic")?;
+    names::check_topic(topic).map_err(bad_name)?;
+    Ok(topic)
+}
+
+pub fn group_field<'a>(fields: &'a Fields, key: &str) -> Result<&'a str, Refusal> {
+    let group = fields.require(key)?;
+    names::check_group(group).map_err(bad_name)?;
+    Ok(group)
+}
+
+pub fn find_topic<'a>(state: &'a State, name: &str) -> Result<&'a Topic, Refusal> {
+    let missing = || {
+        Refusal::new(
+            response::TOPIC_NOT_EXIST,
+            format!("the topic {name:?} does not exist"),
+        )
+    };
+    state.topics.get(name).ok_or_else(missing)
+}
+
+pub fn find_group<'a>(state: &'a State, name: &str) -> Result<&'a GroupSettings, Refusal> {
+    state.groups.get(name).ok_or_else(|| {
+        let remark = format!("the subscription group {name:?} does not exist");
+        Refusal::new(response::SUBSCRIPTION_GROUP_NOT_EXIST, remark)
+    })
+}
+
+/// Limits are checked before proposing, not in apply, so that a release may change them.
+pub fn check_room_for_topic(
+    state: &State,
+    name: &str,
+    settings: &TopicSettings,
+) -> Result<(), Refusal> {
+    let existing = state.topics.get(name).map(|topic| topic.ends.len());
+    if existing.is_none() && state.topics.len() >= MAX_TOPICS {
+        return Err(forbidden(format!(
+            "the broker has reached its limit of {MAX_TOPICS} topics"
+        )));
+    }
+    let added = (settings.queue_count() as usize).saturating_sub(existing.unwrap_or(0));
+    let queues: usize = state.topics.values().map(|topic| topic.ends.len()).sum();
+    if added > 0 && queues + added > MAX_QUEUES {
+        return Err(forbidden(format!(
+            "the broker would pass its limit of {MAX_QUEUES} queues"
+        )));
+    }
+    Ok(())
+}
+
+pub fn check_room_for_group(state: &State, name: &str) -> Result<(), Refusal> {
+    if state.groups.len() >= MAX_GROUPS && !state.groups.contains_key(name) {
+        return Err(forbidden(format!(
+            "the broker has reached its limit of {MAX_GROUPS} groups"
+        )));
+    }
+    Ok(())
+}
+
+impl Broker {
+    /// Looks in the state as it is, and again after a barrier before taking no for an answer.
+    pub(super) async fn look_up<T>(
+        &self,
+        find: impl Fn(&Image) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        if let Ok(found) = find(&self.machine.view()) {
+            return Ok(found);
+        }
+        self.look_up_latest(find).await
+    }
+
+    /// Sees everything that any node has acknowledged.
+    pub(super) async fn look_up_latest<T>(
+        &self,
+        find: impl FnOnce(&Image) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        self.replicator.read_barrier().await?;
+        find(&self.machine.view())
+    }
+
+    /// Returns once the change is committed.
+    pub(super) async fn change(&self, operation: Operation) -> Result<(), Refusal> {
+        self.batcher.write(operation).await??;
+        Ok(())
+    }
+
+    pub(super) async fn ensure_topic(
+        &self,
+        name: &str,
+        settings: TopicSettings,
+    ) -> Result<(), Refusal> {
+        {
+            let state = &self.machine.view().state;
+            if state.topics.contains_key(name) {
+                return Ok(());
+            }
+            check_room_for_topic(state, name, &settings)?;
+        }
+        let name = name.to_owned();
+        self.change(Operation::EnsureTopic { name, settings }).await
+    }
+
+    /// Creates the group if `autoCreateSubscriptionGroup` allows.
+    pub(super) async fn group(&self, name: &str) -> Result<GroupSettings, Refusal> {
+        let find = |image: &Image| find_group(&image.state, name).cloned();
+        let missing = find_group(&self.machine.view().state, name).is_err();
+        if missing && self.config.auto_create_groups {
+            check_room_for_group(&self.machine.view().state, name)?;
+            let (name, settings) = (name.to_owned(), SubscriptionGroupConfig::default().into());
+            self.change(Operation::EnsureGroup { name, settings })
+                .await?;
+        }
+        self.look_up(find).await
+    }
+}

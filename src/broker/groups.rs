@@ -1,0 +1,114 @@
+//! Creating, changing, deleting and listing subscription groups.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::catalog::{MAX_QUEUES_PER_TOPIC, check_room_for_group, find_group, group_field};
+use super::topics::change_attributes;
+use super::{Broker, Handled, bad_name, invalid};
+use crate::protocol::body::SubscriptionGroupConfig;
+use crate::protocol::message::names;
+use crate::protocol::{self, Command};
+use crate::state::{GroupSettings, Operation};
+
+impl From<SubscriptionGroupConfig> for GroupSettings {
+    fn from(config: SubscriptionGroupConfig) -> Self {
+        Self {
+            consume: config.consume_enable,
+            consume_from_min: config.consume_from_min_enable,
+            broadcast: config.consume_broadcast_enable,
+            orderly: config.consume_message_orderly,
+            notify_changes: config.notify_consumer_ids_changed_enable,
+            retry_queues: config.retry_queue_nums.max(0) as u32,
+            max_retries: config.retry_max_times,
+            broker_id: config.broker_id,
+            broker_id_when_slow: config.which_broker_when_consume_slowly,
+            sys_flag: config.group_sys_flag,
+            consume_timeout_minutes: config.consume_timeout_minute,
+            attributes: config.attributes,
+        }
+    }
+}
+
+fn group_config(name: &str, settings: &GroupSettings) -> SubscriptionGroupConfig {
+    SubscriptionGroupConfig {
+        group_name: name.to_owned(),
+        consume_enable: settings.consume,
+        consume_from_min_enable: settings.consume_from_min,
+        consume_broadcast_enable: settings.broadcast,
+        consume_message_orderly: settings.orderly,
+        notify_consumer_ids_changed_enable: settings.notify_changes,
+        retry_queue_nums: settings.retry_queues as i32,
+        retry_max_times: settings.max_retries,
+        broker_id: settings.broker_id,
+        which_broker_when_consume_slowly: settings.broker_id_when_slow,
+        group_sys_flag: settings.sys_flag,
+        consume_timeout_minute: settings.consume_timeout_minutes,
+        attributes: settings.attributes.clone(),
+    }
+}
+
+impl Broker {
+    pub(super) async fn put_group(&self, request: &Command) -> Handled {
+        let config: SubscriptionGroupConfig = protocol::json::parse(&request.body)?;
+        let name = config.group_name.clone();
+        names::check_group(&name).map_err(bad_name)?;
+        let mut settings = GroupSettings::from(config);
+        if settings.retry_queues > MAX_QUEUES_PER_TOPIC {
+            return Err(invalid(format!(
+                "retryQueueNums is over the limit of {MAX_QUEUES_PER_TOPIC}"
+            )));
+        }
+        let attributes = self.look_up_latest(|image| {
+            check_room_for_group(&image.state, &name)?;
+            let old = image
+                .state
+                .groups
+                .get(&name)
+                .map(|group| group.attributes.clone());
+            let changes = settings
+                .attributes
+                .iter()
+                .map(|(key, value)| (key.as_str(), value.as_str()));
+            change_attributes(old.unwrap_or_default(), changes)
+        });
+        settings.attributes = attributes.await?;
+        self.change(Operation::PutGroup { name, settings }).await?;
+        Ok(Command::success())
+    }
+
+    pub(super) async fn delete_group(&self, request: &Command) -> Handled {
+        let fields = &request.fields;
+        let name = group_field(fields, "groupName")?.to_owned();
+        let drop_offsets = fields.flag("cleanOffset") || fields.flag("removeOffset");
+        self.settle_offsets().await;
+        self.change(Operation::DeleteGroup { name, drop_offsets })
+            .await?;
+        Ok(Command::success())
+    }
+
+    pub(super) async fn group_config(&self, request: &Command) -> Handled {
+        let name = group_field(&request.fields, "group")?;
+        let config =
+            self.look_up_latest(|image| Ok(group_config(name, find_group(&image.state, name)?)));
+        Ok(Command::success().with_json(&config.await?))
+    }
+
+    pub(super) async fn all_group_configs(&self) -> Handled {
+        let listed = self.look_up_latest(|image| {
+            let groups = image
+                .state
+                .groups
+                .iter()
+                .map(|(name, group)| (name.clone(), group_config(name, group)));
+            Ok((
+                groups.collect::<BTreeMap<_, _>>(),
+                self.data_version(&image.state),
+            ))
+        });
+        let (groups, version) = listed.await?;
+        Ok(Command::success()
+            .with_json(&json!({"subscriptionGroupTable": groups, "dataVersion": version})))
+    }
+}

@@ -1,0 +1,200 @@
+//! Clients joining and leaving groups, and the notices that make the others rebalance.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use super::catalog::group_field;
+use super::consumers::{Member, Subscription};
+use super::{Broker, Handled, answer, bad_name, invalid};
+use crate::protocol::body::{
+    ConsumerData, ConsumerIdList, HeartbeatData, MessageModel, SubscriptionData,
+};
+use crate::protocol::codes::{request, response};
+use crate::protocol::message::names;
+use crate::protocol::{Command, Refusal, clip, json, perm};
+use crate::remoting::{Connection, Reply};
+use crate::state::{TagFilter, TopicSettings};
+
+const MAX_CLIENT_ID_BYTES: usize = 512;
+const MAX_EXPRESSION_BYTES: usize = 32 << 10;
+const MAX_HEARTBEAT_BYTES: usize = 4 << 20;
+const MAX_EXPIRY_SCAN_INTERVAL: Duration = Duration::from_secs(10);
+
+pub fn tag_filter(kind: &str, expression: &str) -> Result<Arc<TagFilter>, Refusal> {
+    if !kind.is_empty() && kind != "TAG" {
+        let remark = format!("{:?} filters are not supported; use tags", clip(kind));
+        return Err(Refusal::new(response::SYSTEM_ERROR, remark));
+    }
+    if expression.len() > MAX_EXPRESSION_BYTES {
+        let remark =
+            format!("the tag expression is over the limit of {MAX_EXPRESSION_BYTES} bytes");
+        return Err(Refusal::new(response::SUBSCRIPTION_PARSE_FAILED, remark));
+    }
+    Ok(Arc::new(TagFilter::parse(expression)))
+}
+
+/// A Java consumer asks this before it starts, and so fails at once if its filter is no good.
+pub fn check_subscription(request: &Command) -> Handled {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Check {
+        subscription_data: SubscriptionData,
+    }
+    let subscription = json::parse::<Check>(&request.body)?.subscription_data;
+    tag_filter(&subscription.expression_type, &subscription.sub_string)?;
+    Ok(Command::success())
+}
+
+fn member(
+    client_id: &str,
+    data: &ConsumerData,
+    connection: &Arc<Connection>,
+) -> Result<Member, Refusal> {
+    names::check_group(&data.group_name).map_err(bad_name)?;
+    let subscription = |data: &SubscriptionData| {
+        names::check_topic(&data.topic).map_err(bad_name)?;
+        let filter = tag_filter(&data.expression_type, &data.sub_string);
+        Ok((
+            data.topic.clone(),
+            Subscription {
+                version: data.sub_version,
+                filter,
+            },
+        ))
+    };
+    Ok(Member {
+        client_id: client_id.to_owned(),
+        connection: connection.clone(),
+        broadcast: data.message_model == MessageModel::Broadcasting,
+        subscriptions: data
+            .subscription_data_set
+            .iter()
+            .map(subscription)
+            .collect::<Result<_, Refusal>>()?,
+        last_heard: Instant::now(),
+    })
+}
+
+impl Broker {
+    pub(super) async fn heartbeat(self: &Arc<Self>, request: &Command, reply: Reply) {
+        let groups = match self.join_groups(request, reply.connection()) {
+            Ok(groups) => groups,
+            Err(refusal) => return answer(reply, Err(refusal)),
+        };
+        let broker = self.clone();
+        let create = async move {
+            for group in groups {
+                broker.prepare_group(&group).await?;
+            }
+            Ok(Command::success())
+        };
+        self.answer_later(request.body.len(), reply, create).await;
+    }
+
+    fn join_groups(
+        &self,
+        request: &Command,
+        connection: &Arc<Connection>,
+    ) -> Result<Vec<String>, Refusal> {
+        if request.body.len() > MAX_HEARTBEAT_BYTES {
+            return Err(invalid(format!(
+                "the heartbeat is over the limit of {MAX_HEARTBEAT_BYTES} bytes"
+            )));
+        }
+        let heartbeat: HeartbeatData = json::parse(&request.body)?;
+        if !(1..=MAX_CLIENT_ID_BYTES).contains(&heartbeat.client_id.len()) {
+            return Err(invalid(format!(
+                "clientID must have 1 to {MAX_CLIENT_ID_BYTES} bytes"
+            )));
+        }
+        // One client's groups are independent: a bad one must not keep the others out.
+        let mut failure = None;
+        let (mut joined, mut changed) = (Vec::new(), BTreeSet::new());
+        for data in heartbeat.consumer_data_set {
+            let member = member(&heartbeat.client_id, &data, connection);
+            match member.and_then(|member| self.consumers.put(&data.group_name, member)) {
+                Ok(is_new) => {
+                    changed.extend(is_new.then(|| data.group_name.clone()));
+                    joined.push(data.group_name);
+                }
+                Err(refusal) => failure = Some(refusal),
+            }
+        }
+        self.announce_changes(changed);
+        failure.map_or(Ok(joined), Err)
+    }
+
+    /// Push consumers subscribe to their group's retry topic unasked, so it needs a route.
+    async fn prepare_group(&self, group: &str) -> Result<(), Refusal> {
+        let queues = match self.group(group).await {
+            Ok(settings) => settings.retry_queues,
+            // The group's pulls are told.
+            Err(refusal) if refusal.code == response::SUBSCRIPTION_GROUP_NOT_EXIST => 0,
+            Err(refusal) => return Err(refusal),
+        };
+        if queues == 0 {
+            return Ok(());
+        }
+        let settings = TopicSettings::plain(queues, perm::READ_WRITE);
+        self.ensure_topic(&names::retry_topic(group), settings)
+            .await
+    }
+
+    pub(super) fn unregister(&self, request: &Command) -> Handled {
+        let client_id = request.fields.require("clientID")?;
+        let group = request.fields.get("consumerGroup").unwrap_or_default();
+        if self.consumers.remove_client(group, client_id) {
+            self.announce_changes([group.to_owned()].into());
+        }
+        Ok(Command::success())
+    }
+
+    pub(super) fn consumer_list(&self, request: &Command) -> Handled {
+        let group = group_field(&request.fields, "consumerGroup")?;
+        let ids: BTreeSet<_> = self
+            .consumers
+            .each_member(group, |member| member.client_id.clone());
+        if ids.is_empty() {
+            // An empty list would make every consumer drop its queues.
+            let remark = format!("no consumer of the group {group:?} is connected");
+            return Err(Refusal::new(response::SYSTEM_ERROR, remark));
+        }
+        let consumer_id_list = ids.into_iter().collect();
+        Ok(Command::success().with_json(&ConsumerIdList { consumer_id_list }))
+    }
+
+    pub(super) fn announce_changes(&self, groups: BTreeSet<String>) {
+        for group in groups {
+            let muted = self
+                .machine
+                .view()
+                .state
+                .groups
+                .get(&group)
+                .is_some_and(|it| !it.notify_changes);
+            if muted || !self.config.notify_consumer_changes {
+                continue;
+            }
+            let notice = Command::request(request::NOTIFY_CONSUMER_IDS_CHANGED)
+                .with("consumerGroup", &group);
+            let connections: Vec<_> = self
+                .consumers
+                .each_member(&group, |member| member.connection.clone());
+            connections
+                .iter()
+                .for_each(|connection| connection.send_oneway(notice.clone()));
+        }
+    }
+
+    pub(super) async fn expire_consumers(self: Arc<Self>) {
+        let expiry = self.config.client_expiry;
+        loop {
+            tokio::time::sleep((expiry / 4).min(MAX_EXPIRY_SCAN_INTERVAL)).await;
+            self.announce_changes(self.consumers.remove_silent(expiry));
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The broker: answers clients' requests, and tells the name servers where it is.
+//!
+//! Any node takes any request. Changes go through the batcher, which reaches the leader from
+//! wherever it is. Messages are read from this node's own committed log; whatever must be
+//! current passes a read barrier first.
+
+mod catalog;
+mod committer;
+mod consumers;
+mod groups;
+mod heartbeat;
+mod offsets;
+mod pull;
+mod registration;
+mod send;
+mod status;
+mod topics;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use self::committer::Committer;
+use self::consumers::Consumers;
+use self::registration::Registrar;
+use crate::config::BrokerConfig;
+use crate::protocol::codes::{request, response};
+use crate::protocol::message::Malformed;
+use crate::protocol::{Command, Refusal};
+use crate::remoting::{ConnectionId, Handler, Reply};
+use crate::replication::{Batcher, BatcherOptions, Replicator, WriteError};
+use crate::state::{Machine, Refused};
+
+/// For requests other than sends and pulls, which have bounds of their own.
+const CONTROL_BUDGET_BYTES: usize = 64 << 20;
+/// A task, and the share of a read buffer that its request keeps alive.
+const CONTROL_OVERHEAD_BYTES: usize = 16 << 10;
+
+type Handled = Result<Command, Refusal>;
+
+pub struct Broker {
+    config: BrokerConfig,
+    /// Goes into records and message ids.
+    store_host: SocketAddr,
+    machine: Arc<Machine>,
+    replicator: Arc<dyn Replicator>,
+    batcher: Batcher,
+    committer: Committer,
+    consumers: Consumers,
+    registrar: Registrar,
+    pulls: pull::Limits,
+    control_budget: Arc<Semaphore>,
+    stopping: CancellationToken,
+}
+
+impl Broker {
+    /// Background work ends when `stopping` is cancelled.
+    pub fn start(
+        config: BrokerConfig,
+        store_host: SocketAddr,
+        machine: Arc<Machine>,
+        replicator: Arc<dyn Replicator>,
+        stopping: CancellationToken,
+    ) -> Arc<Self> {
+        let options = BatcherOptions {
+            max_pending_bytes: config.max_pending_write_bytes,
+            leader_wait: config.leader_wait,
+        };
+        let broker = Arc::new(Self {
+            store_host,
+            machine,
+            batcher: Batcher::start(replicator.clone(), options),
+            replicator,
+            committer: Committer::default(),
+            consumers: Consumers::default(),
+            registrar: Registrar::new(&config.namesrv_addrs),
+            pulls: pull::Limits::default(),
+            control_budget: Arc::new(Semaphore::new(CONTROL_BUDGET_BYTES)),
+            stopping,
+            config,
+        });
+        broker.spawn(broker.clone().commit_offsets());
+        broker.spawn(broker.clone().expire_consumers());
+        broker.spawn(broker.clone().register());
+        broker
+    }
+
+    /// Commits the consumer offsets that are still waiting, if there is a leader to take them.
+    pub async fn finish(&self) {
+        self.flush_offsets().await;
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+
+    async fn control(&self, request: &Command) -> Handled {
+        match request.code {
+            request::QUERY_CONSUMER_OFFSET => self.consumer_offset(request).await,
+            request::GET_MIN_OFFSET | request::GET_MAX_OFFSET => self.queue_bound(request).await,
+            request::SEARCH_OFFSET_BY_TIMESTAMP => self.offset_at_time(request).await,
+            request::GET_EARLIEST_MSG_STORETIME => self.earliest_store_time(request).await,
+            request::GET_CONSUMER_LIST_BY_GROUP => self.consumer_list(request),
+            request::CHECK_CLIENT_CONFIG => heartbeat::check_subscription(request),
+            request::UPDATE_AND_CREATE_TOPIC => self.put_topic(request).await,
+            request::DELETE_TOPIC_IN_BROKER => self.delete_topic(request).await,
+            request::GET_TOPIC_CONFIG => self.topic_config(request).await,
+            request::GET_ALL_TOPIC_CONFIG => self.all_topic_configs().await,
+            request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => self.put_group(request).await,
+            request::DELETE_SUBSCRIPTIONGROUP => self.delete_group(request).await,
+            request::GET_SUBSCRIPTIONGROUP_CONFIG => self.group_config(request).await,
+            request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => self.all_group_configs().await,
+            request::GET_TOPIC_STATS_INFO => self.topic_stats(request).await,
+            request::GET_CONSUME_STATS => self.consume_stats(request).await,
+            request::GET_BROKER_RUNTIME_INFO => Ok(self.runtime_info()),
+            other => Err(Refusal::new(
+                response::REQUEST_CODE_NOT_SUPPORTED,
+                format!("request code {other} is not supported by keelmq"),
+            )),
+        }
+    }
+
+    /// Answers from another task, so that the connection's later requests do not wait.
+    async fn answer_later(
+        &self,
+        request_bytes: usize,
+        reply: Reply,
+        work: impl Future<Output = Handled> + Send + 'static,
+    ) {
+        let cost = (request_bytes + CONTROL_OVERHEAD_BYTES) as u32;
+        let permit = self.control_budget.clone().acquire_many_owned(cost).await;
+        tokio::spawn(async move {
+            answer(reply, work.await);
+            drop(permit);
+        });
+    }
+}
+
+fn answer(reply: Reply, handled: Handled) {
+    reply.send(handled.unwrap_or_else(Command::from));
+}
+
+impl Handler for Broker {
+    async fn handle(self: &Arc<Self>, request: Command, reply: Reply) {
+        // These take effect in the order in which the connection brought them.
+        match request.code {
+            code if request::is_send(code) => self.send(&request, reply).await,
+            request::PULL_MESSAGE | request::LITE_PULL_MESSAGE => self.pull(&request, reply),
+            request::UPDATE_CONSUMER_OFFSET => self.update_offset(&request, reply).await,
+            request::HEART_BEAT => self.heartbeat(&request, reply).await,
+            request::UNREGISTER_CLIENT => answer(reply, self.unregister(&request)),
+            _ => {
+                let header_bytes = request
+                    .fields
+                    .iter()
+                    .map(|(key, value)| key.len() + value.len());
+                let size = request.body.len() + header_bytes.sum::<usize>();
+                let broker = self.clone();
+                self.answer_later(size, reply, async move { broker.control(&request).await })
+                    .await;
+            }
+        }
+    }
+
+    fn disconnected(self: &Arc<Self>, connection: ConnectionId) {
+        self.announce_changes(self.consumers.remove_connection(connection));
+    }
+}
+
+/// Clients retry 1 and 14. They would take 10 and 12, "stored, but not as asked", for results.
+impl From<WriteError> for Refusal {
+    fn from(error: WriteError) -> Self {
+        let code = match error {
+            WriteError::Busy(_) => response::SYSTEM_BUSY,
+            WriteError::Unavailable(_) => response::SERVICE_NOT_AVAILABLE,
+            WriteError::Unknown(_) => response::SYSTEM_ERROR,
+        };
+        Self::new(code, error.to_string())
+    }
+}
+
+impl From<Refused> for Refusal {
+    fn from(refused: Refused) -> Self {
+        let code = match refused {
+            Refused::NoSuchTopic => response::TOPIC_NOT_EXIST,
+            Refused::NotWritable => response::NO_PERMISSION,
+            Refused::NoSuchQueue { .. } => response::INVALID_PARAMETER,
+            Refused::Malformed(_) => response::MESSAGE_ILLEGAL,
+        };
+        Self::new(code, refused.to_string())
+    }
+}
+
+fn invalid(cause: impl Into<String>) -> Refusal {
+    Refusal::new(response::INVALID_PARAMETER, cause)
+}
+
+fn bad_name(cause: Malformed) -> Refusal {
+    invalid(cause.0)
+}
+
+fn forbidden(cause: impl Into<String>) -> Refusal {
+    Refusal::new(response::NO_PERMISSION, cause)
+}
+
+fn unreadable(error: io::Error) -> Refusal {
+    tracing::error!("cannot read a message: {error}");
+    Refusal::new(
+        response::SYSTEM_ERROR,
+        format!("cannot read the message: {error}"),
+    )
+}

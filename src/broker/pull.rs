@@ -1,0 +1,244 @@
+//! Pulls, served from this node's committed log and held while there is nothing to send.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until};
+
+use super::catalog::{FoundQueue, QueueName, find_topic, group_field};
+use super::heartbeat::tag_filter;
+use super::{Broker, Handled, answer, forbidden, invalid, unreadable};
+use crate::protocol::codes::response;
+use crate::protocol::{Command, Refusal, perm};
+use crate::remoting::{Connection, Reply};
+use crate::state::{Fetch, Image, Refused, TagFilter};
+
+const MAX_OPEN_PULLS: usize = 100_000;
+/// Bounds the memory of responses that are being built.
+const MAX_CONCURRENT_FETCHES: usize = 16;
+const MAX_HOLD: Duration = Duration::from_secs(120);
+
+mod flag {
+    pub const COMMIT_OFFSET: i32 = 1;
+    pub const MAY_HOLD: i32 = 2;
+    pub const HAS_SUBSCRIPTION: i32 = 4;
+    pub const CLASS_FILTER: i32 = 8;
+}
+
+pub struct Limits {
+    open: Arc<Semaphore>,
+    fetches: Semaphore,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            open: Arc::new(Semaphore::new(MAX_OPEN_PULLS)),
+            fetches: Semaphore::new(MAX_CONCURRENT_FETCHES),
+        }
+    }
+}
+
+struct Pull {
+    group: String,
+    queue: QueueName,
+    offset: i64,
+    max_count: usize,
+    max_bytes: usize,
+    /// A missing subscription is reported only if the group and topic exist.
+    filter: Result<Arc<TagFilter>, Refusal>,
+    broadcast: bool,
+    /// An offset to commit that could not be noted on arrival.
+    commit: Option<u64>,
+    hold_until: Instant,
+}
+
+impl Broker {
+    pub(super) fn pull(self: &Arc<Self>, request: &Command, reply: Reply) {
+        let Ok(permit) = self.pulls.open.clone().try_acquire_owned() else {
+            let remark = format!("the limit of {MAX_OPEN_PULLS} open pulls is reached");
+            return reply.send(Command::error(response::SYSTEM_BUSY, remark));
+        };
+        let mut pull = match self.decode_pull(request, reply.connection()) {
+            Ok(pull) => pull,
+            Err(refusal) => return answer(reply, Err(refusal)),
+        };
+        // Noted here, so that it keeps its place among the connection's other commits.
+        pull.commit
+            .take_if(|&mut offset| self.note_offset(&pull.group, &pull.queue, offset).is_ok());
+        let broker = self.clone();
+        tokio::spawn(async move {
+            let handled = broker.serve_pull(pull, reply.connection()).await;
+            answer(reply, handled);
+            drop(permit);
+        });
+    }
+
+    fn decode_pull(&self, request: &Command, connection: &Connection) -> Result<Pull, Refusal> {
+        let fields = &request.fields;
+        let group = group_field(fields, "consumerGroup")?;
+        let queue = QueueName::from_fields(fields)?;
+        let flags: i32 = fields.optional("sysFlag")?.unwrap_or(0);
+        if flags & flag::CLASS_FILTER != 0 {
+            return Err(Refusal::new(
+                response::SYSTEM_ERROR,
+                "class filters are not supported",
+            ));
+        }
+        let max_count: u32 = fields.parse("maxMsgNums")?;
+        if max_count == 0 {
+            return Err(invalid("maxMsgNums must be at least 1"));
+        }
+        let max_bytes = fields
+            .optional::<i64>("maxMsgBytes")?
+            .filter(|&bytes| bytes > 0);
+
+        let (filter, broadcast) = if flags & flag::HAS_SUBSCRIPTION != 0 {
+            let kind = fields.get("expressionType").unwrap_or_default();
+            (
+                Ok(tag_filter(
+                    kind,
+                    fields.get("subscription").unwrap_or_default(),
+                )?),
+                false,
+            )
+        } else {
+            let version = fields.optional("subVersion")?.unwrap_or(0);
+            self.consumers
+                .subscription(group, &queue.topic, connection.id(), version)
+        };
+        let asked_hold = fields.optional::<i64>("suspendTimeoutMillis")?.unwrap_or(0);
+        let hold = match flags & flag::MAY_HOLD {
+            0 => Duration::ZERO,
+            _ if self.config.long_polling => Duration::from_millis(asked_hold.max(0) as u64),
+            _ => self.config.short_polling_time,
+        };
+        let commit = fields
+            .optional::<i64>("commitOffset")?
+            .filter(|_| flags & flag::COMMIT_OFFSET != 0);
+        Ok(Pull {
+            group: group.to_owned(),
+            queue,
+            offset: fields.parse("queueOffset")?,
+            max_count: max_count.min(self.config.max_pull_count) as usize,
+            max_bytes: max_bytes
+                .map_or(usize::MAX, |bytes| bytes as usize)
+                .min(self.config.max_pull_bytes),
+            filter,
+            broadcast,
+            commit: commit.and_then(|offset| offset.try_into().ok()),
+            hold_until: Instant::now() + hold.min(MAX_HOLD),
+        })
+    }
+
+    async fn serve_pull(&self, pull: Pull, connection: &Connection) -> Handled {
+        if self.config.permission & perm::READ == 0 {
+            return Err(forbidden(
+                "this broker serves no messages (brokerPermission)",
+            ));
+        }
+        let group = self.group(&pull.group).await?;
+        if !group.consume || (pull.broadcast && !group.broadcast) {
+            let how = if group.consume { " by broadcast" } else { "" };
+            return Err(forbidden(format!(
+                "the group {:?} may not consume{how}",
+                pull.group
+            )));
+        }
+        let find = |image: &Image| readable_queue(image, &pull.queue);
+        let mut queue = self.look_up(find).await?;
+        let filter = pull.filter.as_ref().map_err(Refusal::clone)?;
+        if let Some(offset) = pull.commit {
+            // Past the limit on stored offsets, the consumer's own commits are told so.
+            let _ = self.note_offset(&pull.group, &pull.queue, offset);
+        }
+        let respond = |code, next_offset: u64, bounds: &Range<u64>| {
+            Command::response(code)
+                .with("nextBeginOffset", next_offset)
+                .with("minOffset", bounds.start)
+                .with("maxOffset", bounds.end)
+                .with("suggestWhichBrokerId", group.broker_id)
+        };
+        let moved = |to: u64, bounds: &Range<u64>| Command {
+            remark: Some(format!(
+                "offset {} is outside the queue's {bounds:?}",
+                pull.offset
+            )),
+            ..respond(response::PULL_OFFSET_MOVED, to, bounds)
+        };
+        let Ok(mut offset) = u64::try_from(pull.offset) else {
+            return Ok(moved(queue.bounds.start, &queue.bounds));
+        };
+        // "Moved" makes the consumer commit the new offset. A node that merely lags must not
+        // say it, so without a barrier the answer is "nothing yet".
+        if offset > queue.bounds.end && self.replicator.read_barrier().await.is_ok() {
+            queue = find(&self.machine.view())?;
+            if offset > queue.bounds.end {
+                return Ok(moved(queue.bounds.end, &queue.bounds));
+            }
+        }
+
+        let mut held = false;
+        loop {
+            connection.writable().await;
+            let arrival = self.machine.next_arrival(queue.key);
+            let FoundQueue { key, bounds } = find(&self.machine.view())?;
+            if key != queue.key {
+                return Err(Refused::NoSuchTopic.into());
+            }
+            if offset < bounds.start {
+                return Ok(moved(bounds.start, &bounds));
+            }
+            if offset < bounds.end {
+                let _permit = self.pulls.fetches.acquire().await;
+                let fetched = self.machine.fetch(Fetch {
+                    queue: key,
+                    offsets: offset..bounds.end,
+                    filter,
+                    max_count: pull.max_count,
+                    max_bytes: pull.max_bytes,
+                });
+                let fetched = fetched.await.map_err(unreadable)?;
+                offset = fetched.next_offset;
+                if !fetched.records.is_empty() {
+                    return Ok(
+                        respond(response::SUCCESS, offset, &bounds).with_body(fetched.records)
+                    );
+                }
+                if !held || offset < bounds.end {
+                    return Ok(respond(response::PULL_RETRY_IMMEDIATELY, offset, &bounds));
+                }
+            }
+            held = true;
+            if Instant::now() < pull.hold_until {
+                tokio::select! {
+                    () = arrival => continue,
+                    () = sleep_until(pull.hold_until) => {}
+                    () = connection.reading_ended() => {}
+                }
+            }
+            let code = match offset == pull.offset as u64 {
+                true => response::PULL_NOT_FOUND,
+                false => response::PULL_RETRY_IMMEDIATELY,
+            };
+            return Ok(respond(code, offset, &bounds));
+        }
+    }
+}
+
+fn readable_queue(image: &Image, name: &QueueName) -> Result<FoundQueue, Refusal> {
+    let settings = &find_topic(&image.state, &name.topic)?.settings;
+    if settings.perm & perm::READ == 0 {
+        return Err(forbidden(format!(
+            "the topic {:?} does not permit reading",
+            name.topic
+        )));
+    }
+    let (queue_id, queues) = (name.id, settings.read_queues);
+    if queue_id >= queues {
+        return Err(Refused::NoSuchQueue { queue_id, queues }.into());
+    }
+    name.find(image)
+}

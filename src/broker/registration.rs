@@ -1,0 +1,201 @@
+//! Telling every name server this node's role and topics: at start, on change and periodically.
+//!
+//! The leader is broker id 0 and sends its term as `stateVersion`, by which a name server
+//! keeps an older leader from taking the id back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use futures_util::future::join_all;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::Broker;
+use crate::config::Mode;
+use crate::protocol::body::{LEADER_ID, RegisterBrokerBody};
+use crate::protocol::codes::request;
+use crate::protocol::{Command, json, perm};
+use crate::remoting::Client;
+use crate::replication::{Role, Standing};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// A change is committed whether or not the name servers answer, so a reply waits only this long.
+const ROUTE_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+struct Advert {
+    request: Command,
+    metadata_version: u64,
+}
+
+pub struct Registrar {
+    /// `None` while this node should be in no route.
+    advert: watch::Sender<Option<Advert>>,
+    /// Each name server, and the metadata version of the last attempt to register with it.
+    servers: Vec<(String, watch::Sender<u64>)>,
+}
+
+impl Registrar {
+    pub fn new(addrs: &[String]) -> Self {
+        Self {
+            advert: watch::Sender::new(None),
+            servers: addrs
+                .iter()
+                .map(|addr| (addr.clone(), watch::Sender::new(0)))
+                .collect(),
+        }
+    }
+}
+
+impl Broker {
+    pub(super) async fn register(self: Arc<Self>) {
+        let servers = self.registrar.servers.iter();
+        let registrations =
+            join_all(servers.map(|(addr, attempted)| self.keep_registered(addr, attempted)));
+        tokio::join!(self.keep_advert_current(), registrations);
+    }
+
+    /// Lets a client that changed a topic find the change in its next route.
+    pub(super) async fn wait_for_routes(&self) {
+        if !self.replicator.role().borrow().leads() {
+            return;
+        }
+        let version = self.machine.view().state.metadata_version;
+        let waits = self
+            .registrar
+            .servers
+            .iter()
+            .map(|(_, attempted)| async move {
+                let _ = attempted
+                    .subscribe()
+                    .wait_for(|&attempted| attempted >= version)
+                    .await;
+            });
+        let _ = timeout(ROUTE_WAIT, join_all(waits)).await;
+    }
+
+    async fn keep_advert_current(&self) {
+        let mut roles = self.replicator.role();
+        let mut metadata = self.machine.watch_metadata();
+        let mut set_up_in_term = None;
+        loop {
+            let role = *roles.borrow_and_update();
+            let mut retry = false;
+            if role.leads() && set_up_in_term != Some(role.term) {
+                match self.set_up_own_topics().await {
+                    Ok(()) => set_up_in_term = Some(role.term),
+                    Err(refusal) => {
+                        tracing::debug!("cannot create the broker's own topics yet: {refusal}");
+                        retry = true;
+                    }
+                }
+                if roles.has_changed().unwrap_or(false) {
+                    continue;
+                }
+            }
+            metadata.mark_unchanged();
+            self.registrar.advert.send_replace(self.advert(role));
+            tokio::select! {
+                changed = roles.changed() => if changed.is_err() { return },
+                _ = metadata.changed(), if role.leads() => {}
+                () = sleep(if retry { RETRY_PAUSE } else { self.config.register_period }) => {}
+            }
+        }
+    }
+
+    fn advert(&self, role: Role) -> Option<Advert> {
+        let config = &self.config;
+        let broker_id = match &config.mode {
+            _ if role.standing == Standing::Joining => return None,
+            Mode::Raft(raft) if !role.leads() => u64::from(raft.own().number) + 1,
+            _ => LEADER_ID,
+        };
+        let mut topics = self.topic_table(&self.machine.view().state);
+        // The term must be the one in which this role was held.
+        topics.data_version.state_version = role.term;
+        for topic in topics.topic_config_table.values_mut() {
+            topic.perm &= config.permission | !perm::READ_WRITE;
+            // Routes do not carry them, and the table has to fit one frame.
+            topic.attributes.clear();
+        }
+        let metadata_version = topics.data_version.counter;
+        let body = Bytes::from(json::to_string(&RegisterBrokerBody {
+            topics,
+            filter_server_list: Vec::new(),
+        }));
+        let request = Command::request(request::REGISTER_BROKER)
+            .with("clusterName", &config.cluster_name)
+            .with("brokerName", &config.broker_name)
+            .with("brokerAddr", config.advertised_addr())
+            .with("brokerId", broker_id)
+            .with("haServerAddr", config.advertised_addr())
+            .with("compressed", false)
+            .with("bodyCrc32", RegisterBrokerBody::checksum(&body))
+            .with("allTopics", true)
+            .with("forwardsWrites", matches!(config.mode, Mode::Raft(_)))
+            .with_body(body);
+        Some(Advert {
+            request,
+            metadata_version,
+        })
+    }
+
+    async fn keep_registered(&self, addr: &str, attempted: &watch::Sender<u64>) {
+        let mut adverts = self.registrar.advert.subscribe();
+        // A name server drops a broker whose connection closes, so the connection is kept.
+        let mut client = None;
+        let mut failing = false;
+        loop {
+            let advert = adverts.borrow_and_update().clone();
+            let Some(Advert {
+                request,
+                metadata_version,
+            }) = advert
+            else {
+                client = None;
+                let _ = adverts.changed().await;
+                continue;
+            };
+            let registered = self.register_at(addr, client.take(), request).await;
+            attempted.send_replace(metadata_version);
+            match registered {
+                Ok(connected) => {
+                    if std::mem::take(&mut failing) {
+                        tracing::info!("registered with the name server {addr}");
+                    }
+                    let connected: &Client = client.insert(connected);
+                    tokio::select! {
+                        _ = adverts.changed() => {}
+                        () = connected.closed() => sleep(RETRY_PAUSE).await,
+                    }
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut failing, true) {
+                        tracing::warn!(
+                            "cannot register with the name server {addr}; retrying: {error:#}"
+                        );
+                    }
+                    let _ = timeout(RETRY_PAUSE, adverts.changed()).await;
+                }
+            }
+        }
+    }
+
+    async fn register_at(
+        &self,
+        addr: &str,
+        kept: Option<Client>,
+        request: Command,
+    ) -> anyhow::Result<Client> {
+        let client = match kept {
+            Some(client) if !client.is_closed() => client,
+            _ => Client::connect(addr, CONNECT_TIMEOUT).await?,
+        };
+        let response = client.call(request, self.config.register_timeout).await?;
+        response.into_success().context("it refused")?;
+        Ok(client)
+    }
+}

@@ -1,0 +1,139 @@
+//! Reports: this node's standing, a topic's queues, a group's progress.
+
+use serde_json::{Value, json};
+
+use super::catalog::{FoundQueue, find_topic, group_field, topic_field};
+use super::{Broker, Handled};
+use crate::config::Mode;
+use crate::protocol::Command;
+use crate::protocol::body::{KvTable, MessageQueue};
+use crate::protocol::json::object_keyed_map;
+use crate::replication::Standing;
+use crate::state::{Image, Topic};
+use crate::store::log::Boundary;
+
+impl Broker {
+    /// Needs no leader, so it answers when it is needed most.
+    pub(super) fn runtime_info(&self) -> Command {
+        let role = *self.replicator.role().borrow();
+        let (applied, digest) = {
+            let image = self.machine.view();
+            (image.end, image.state.digest)
+        };
+        let (self_id, leader_id) = match &self.config.mode {
+            Mode::Single => Default::default(),
+            Mode::Raft(raft) => (
+                raft.self_name.clone(),
+                role.leader.map(|number| raft.name_of(number)),
+            ),
+        };
+        let standing = match role.standing {
+            Standing::Single => "single",
+            Standing::Leader => "leader",
+            Standing::Follower => "follower",
+            Standing::Candidate => "candidate",
+            Standing::Joining => "joining",
+        };
+        let index = |end: Boundary| end.after.map_or("-1".into(), |id| id.index.to_string());
+        let log = self.machine.log();
+        let table = [
+            (
+                "brokerVersionDesc",
+                format!("keelmq {}", env!("CARGO_PKG_VERSION")),
+            ),
+            ("role", standing.into()),
+            ("selfId", self_id),
+            ("leaderId", leader_id.unwrap_or_default()),
+            ("term", role.term.to_string()),
+            ("lastLogIndex", index(log.end())),
+            ("appliedIndex", index(applied)),
+            ("commitLogMinOffset", log.start().position.to_string()),
+            ("commitLogMaxOffset", log.end().position.to_string()),
+            ("stateDigest", format!("{digest:016x}")),
+        ];
+        let table = table
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value))
+            .collect();
+        Command::success().with_json(&KvTable { table })
+    }
+
+    pub(super) async fn topic_stats(&self, request: &Command) -> Handled {
+        let name = topic_field(&request.fields)?;
+        let queues = self.look_up_latest(|image| {
+            Ok(self.queues_of(image, name, find_topic(&image.state, name)?))
+        });
+        let mut rows = Vec::new();
+        for (label, queue) in queues.await? {
+            let updated = self
+                .store_time(&queue, queue.bounds.end.checked_sub(1))
+                .await?;
+            let row = json!({
+                "minOffset": queue.bounds.start,
+                "maxOffset": queue.bounds.end,
+                "lastUpdateTimestamp": updated.unwrap_or(0),
+            });
+            rows.push((label, row));
+        }
+        Ok(offset_table(rows))
+    }
+
+    pub(super) async fn consume_stats(&self, request: &Command) -> Handled {
+        let group = group_field(&request.fields, "consumerGroup")?;
+        let only = request
+            .fields
+            .get("topic")
+            .filter(|topic| !topic.is_empty());
+        self.settle_offsets().await;
+        let queues = self.look_up_latest(|image| {
+            let consumed = image.state.topics_consumed_by(group);
+            let topics = image
+                .state
+                .topics
+                .iter()
+                .filter(|(name, topic)| match only {
+                    Some(only) => only == *name,
+                    None => consumed.contains(&topic.id),
+                });
+            let queues = topics.flat_map(|(name, topic)| self.queues_of(image, name, topic));
+            let with_offset = |(label, queue): (_, FoundQueue)| {
+                (label, image.state.offset(group, queue.key), queue)
+            };
+            Ok(queues.map(with_offset).collect::<Vec<_>>())
+        });
+        let mut rows = Vec::new();
+        for (label, offset, queue) in queues.await? {
+            let offset = offset.unwrap_or(0);
+            let row = json!({
+                "brokerOffset": queue.bounds.end,
+                "consumerOffset": offset,
+                "pullOffset": offset,
+                "lastTimestamp": self.store_time(&queue, offset.checked_sub(1)).await?.unwrap_or(0),
+            });
+            rows.push((label, row));
+        }
+        Ok(offset_table(rows))
+    }
+
+    fn queues_of(
+        &self,
+        image: &Image,
+        name: &str,
+        topic: &Topic,
+    ) -> Vec<(MessageQueue, FoundQueue)> {
+        let queue = |queue_id| {
+            let label = MessageQueue {
+                topic: name.to_owned(),
+                broker_name: self.config.broker_name.clone(),
+                queue_id,
+            };
+            let (key, bounds) = (topic.key(queue_id), image.bounds(topic, queue_id));
+            (label, FoundQueue { key, bounds })
+        };
+        (0..topic.settings.queue_count()).map(queue).collect()
+    }
+}
+
+fn offset_table(rows: Vec<(MessageQueue, Value)>) -> Command {
+    Command::success().with_body(format!(r#"{{"offsetTable":{}}}"#, object_keyed_map(rows)))
+}

@@ -1,0 +1,208 @@
+//! Creating, changing, deleting and listing topics.
+
+use std::collections::BTreeMap;
+
+use super::catalog::{MAX_QUEUES_PER_TOPIC, check_room_for_topic, find_topic, topic_field};
+use super::{Broker, Handled, forbidden, invalid};
+use crate::protocol::body::{DataVersion, TopicConfig, TopicConfigTable};
+use crate::protocol::message::names::{self, AUTO_CREATE_TOPIC};
+use crate::protocol::{Command, Fields, Refusal, clip, perm};
+use crate::state::{Operation, State, TopicSettings};
+
+const MAX_ATTRIBUTE_BYTES: usize = 1024;
+const CLUSTER_TOPIC_QUEUES: u32 = 16;
+/// RocketMQ has a fourth bit, for priority, that nothing reads.
+const MAX_PERM: u32 = 15;
+
+fn topic_config(name: &str, settings: &TopicSettings) -> TopicConfig {
+    TopicConfig {
+        topic_name: name.to_owned(),
+        read_queue_nums: settings.read_queues,
+        write_queue_nums: settings.write_queues,
+        perm: settings.perm,
+        topic_filter_type: if settings.multi_tag {
+            "MULTI_TAG"
+        } else {
+            "SINGLE_TAG"
+        }
+        .into(),
+        topic_sys_flag: settings.sys_flag,
+        order: settings.ordered,
+        attributes: settings.attributes.clone(),
+    }
+}
+
+/// Applies `+key=value` and `-key` items.
+pub fn change_attributes<'a>(
+    mut attributes: BTreeMap<String, String>,
+    changes: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Result<BTreeMap<String, String>, Refusal> {
+    for (key, value) in changes {
+        match key.split_at_checked(1) {
+            Some(("+", name)) if !name.is_empty() => attributes.insert(name.into(), value.into()),
+            Some(("-", name)) => attributes.remove(name),
+            _ => {
+                return Err(invalid(format!(
+                    "the attribute {:?} must start with + or -",
+                    clip(key)
+                )));
+            }
+        };
+    }
+    if attributes
+        .iter()
+        .map(|(key, value)| key.len() + value.len())
+        .sum::<usize>()
+        > MAX_ATTRIBUTE_BYTES
+    {
+        return Err(invalid(format!(
+            "the attributes are over the limit of {MAX_ATTRIBUTE_BYTES} bytes"
+        )));
+    }
+    Ok(attributes)
+}
+
+fn own_topic(fields: &Fields) -> Result<&str, Refusal> {
+    let name = topic_field(fields)?;
+    if name == AUTO_CREATE_TOPIC || names::is_reserved_topic(name) {
+        return Err(forbidden(format!(
+            "the topic {name:?} is reserved for the broker"
+        )));
+    }
+    Ok(name)
+}
+
+fn requested_settings(
+    fields: &Fields,
+    attributes: BTreeMap<String, String>,
+) -> Result<TopicSettings, Refusal> {
+    let changes = fields
+        .get("attributes")
+        .unwrap_or_default()
+        .split(',')
+        .filter(|item| !item.is_empty());
+    let changes = changes.map(|item| item.split_once('=').unwrap_or((item, "")));
+    let settings = TopicSettings {
+        read_queues: fields.parse("readQueueNums")?,
+        write_queues: fields.parse("writeQueueNums")?,
+        perm: fields.optional("perm")?.unwrap_or(perm::READ_WRITE),
+        sys_flag: fields.optional("topicSysFlag")?.unwrap_or(0),
+        multi_tag: fields.get("topicFilterType") == Some("MULTI_TAG"),
+        ordered: fields.flag("order"),
+        attributes: change_attributes(attributes, changes)?,
+    };
+    if settings.queue_count() > MAX_QUEUES_PER_TOPIC {
+        let queues = settings.queue_count();
+        return Err(invalid(format!(
+            "{queues} queues are over the limit of {MAX_QUEUES_PER_TOPIC} per topic"
+        )));
+    }
+    if settings.perm > MAX_PERM {
+        return Err(invalid(format!(
+            "perm {} is not a sum of 4 (read), 2 (write) and 1 (inherit)",
+            settings.perm
+        )));
+    }
+    Ok(settings)
+}
+
+impl Broker {
+    pub(super) async fn put_topic(&self, request: &Command) -> Handled {
+        let name = own_topic(&request.fields)?;
+        let settings = self.look_up_latest(|image| {
+            let old = image
+                .state
+                .topics
+                .get(name)
+                .map(|topic| topic.settings.attributes.clone());
+            let settings = requested_settings(&request.fields, old.unwrap_or_default())?;
+            check_room_for_topic(&image.state, name, &settings)?;
+            Ok(settings)
+        });
+        let (name, settings) = (name.to_owned(), settings.await?);
+        self.change(Operation::PutTopic { name, settings }).await?;
+        self.wait_for_routes().await;
+        Ok(Command::success())
+    }
+
+    pub(super) async fn delete_topic(&self, request: &Command) -> Handled {
+        let name = own_topic(&request.fields)?.to_owned();
+        self.change(Operation::DeleteTopic { name }).await?;
+        self.wait_for_routes().await;
+        Ok(Command::success())
+    }
+
+    pub(super) async fn topic_config(&self, request: &Command) -> Handled {
+        let name = topic_field(&request.fields)?;
+        let config = self.look_up_latest(|image| {
+            Ok(topic_config(
+                name,
+                &find_topic(&image.state, name)?.settings,
+            ))
+        });
+        Ok(Command::success().with_json(&config.await?))
+    }
+
+    pub(super) async fn all_topic_configs(&self) -> Handled {
+        let table = self
+            .look_up_latest(|image| Ok(self.topic_table(&image.state)))
+            .await?;
+        Ok(Command::success().with_json(&table))
+    }
+
+    pub(super) fn topic_table(&self, state: &State) -> TopicConfigTable {
+        let topics = state.topics.iter();
+        TopicConfigTable {
+            topic_config_table: topics
+                .map(|(name, topic)| (name.clone(), topic_config(name, &topic.settings)))
+                .collect(),
+            data_version: self.data_version(state),
+        }
+    }
+
+    pub(super) fn data_version(&self, state: &State) -> DataVersion {
+        DataVersion {
+            state_version: self.replicator.role().borrow().term,
+            timestamp: 0,
+            counter: state.metadata_version,
+        }
+    }
+
+    /// Brings the broker's own topics in line with the settings. They go through the log like
+    /// any others, so replicas with other settings still agree.
+    pub(super) async fn set_up_own_topics(&self) -> Result<(), Refusal> {
+        let config = &self.config;
+        let all = perm::READ_WRITE | perm::INHERIT;
+        let wanted = config
+            .auto_create_topics
+            .then(|| TopicSettings::plain(config.default_queue_count, all));
+        let name = AUTO_CREATE_TOPIC.to_owned();
+        let present = self
+            .machine
+            .view()
+            .state
+            .topics
+            .get(&name)
+            .map(|topic| topic.settings.clone());
+        match wanted {
+            _ if wanted == present => {}
+            Some(settings) => self.change(Operation::PutTopic { name, settings }).await?,
+            None => self.change(Operation::DeleteTopic { name }).await?,
+        }
+        let named = [
+            (
+                config.cluster_topic,
+                &config.cluster_name,
+                CLUSTER_TOPIC_QUEUES,
+            ),
+            (config.broker_topic, &config.broker_name, 1),
+        ];
+        for (enabled, name, queues) in named {
+            if enabled && names::check_topic(name).is_ok() {
+                self.ensure_topic(name, TopicSettings::plain(queues, all))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+}
