@@ -321,13 +321,21 @@ fn commands_name_a_busy_port_and_an_empty_name_server() {
         server.port.to_string(),
         format!("127.0.0.1:{}", server.port),
     );
-    let cases: [(&[&str], &str); 3] = [
+    let cases: [(&[&str], &str); 5] = [
         (&["namesrv", "-c", "namesrv.conf"], "cannot listen on"),
         (
             &["cluster", "--namesrv-port", &port],
             "choose another --namesrv-port",
         ),
         (&["status", "--timeout", "0"], "no broker is registered"),
+        (
+            &["produce", "-t", "T", "hi", "--timeout", "0"],
+            "autoCreateTopicEnable",
+        ),
+        (
+            &["consume", "-t", "T"],
+            "no live broker has a readable topic",
+        ),
     ];
     for (args, cause) in cases {
         let mut command = keelmq();

@@ -1,7 +1,9 @@
 //! The command line. Results go to standard output; logs, notices and errors to standard error.
 
 mod cluster;
+mod consume;
 mod daemon;
+mod produce;
 mod session;
 mod signals;
 mod status;
@@ -39,6 +41,10 @@ enum Action {
     Namesrv(daemon::NamesrvArgs),
     /// Run one broker
     Broker(daemon::BrokerArgs),
+    /// Send messages to a topic, creating it if need be
+    Produce(produce::Args),
+    /// Print a topic's messages
+    Consume(consume::Args),
     /// Show each broker group's nodes and their roles
     Status(status::Args),
 }
@@ -69,6 +75,8 @@ fn run(action: Action) -> anyhow::Result<()> {
             Action::Cluster(args) => cluster::run(args).await,
             Action::Namesrv(args) => daemon::namesrv(args).await,
             Action::Broker(args) => daemon::broker(args).await,
+            Action::Produce(args) => produce::run(args).await,
+            Action::Consume(args) => unless_reader_left(consume::run(args).await),
             Action::Status(args) => status::run(args).await,
         }
     });
