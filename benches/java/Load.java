@@ -8,13 +8,15 @@ import org.apache.rocketmq.client.producer.SendResult;
 /** A closed loop: a fixed number of sends in flight, first to warm up and then measured. */
 final class Load {
     private static final long BUCKET_NANOS = 10_000;
-    /** Ten seconds, well past the send timeout. */
-    private static final int BUCKETS = 1_000_000;
+    /** A send that times out leaves the window while the broker still works on it. */
+    private static final int TIMEOUT_MILLIS = 10_000;
+    private static final int BUCKETS = (int) (TIMEOUT_MILLIS * 1_000_000L / BUCKET_NANOS);
+    private static final int RAMP_STEPS = 8;
 
     private final Bench bench;
     private final int inFlight = Integer.getInteger("inFlight");
     private final int queues = Integer.getInteger("queues");
-    private final Semaphore window = new Semaphore(inFlight);
+    private final Semaphore window = new Semaphore(0);
 
     // Only while measuring.
     private final AtomicLongArray latencies = new AtomicLongArray(BUCKETS);
@@ -30,8 +32,9 @@ final class Load {
     }
 
     void run() throws Exception {
+        bench.producer.setSendMsgTimeout(TIMEOUT_MILLIS);
         bench.producer.start();
-        sendFor(Integer.getInteger("warmUp"));
+        warmUp(Integer.getInteger("warmUp"));
 
         Bench.ask("start");
         measuring = true;
@@ -62,8 +65,21 @@ final class Load {
         Bench.ask(lengths.toString());
     }
 
-    private void sendFor(int seconds) throws Exception {
-        long deadline = System.nanoTime() + TimeUnit.SECONDS.toNanos(seconds);
+    /** The window doubles during the first half: a cold JVM may never recover from all of it at once. */
+    private void warmUp(int seconds) throws Exception {
+        int opened = 0;
+        for (int halvings = RAMP_STEPS; halvings > 0; halvings--) {
+            int size = Math.max(1, inFlight >> halvings);
+            window.release(size - opened);
+            opened = size;
+            sendFor(seconds / 2.0 / RAMP_STEPS);
+        }
+        window.release(inFlight - opened);
+        sendFor(seconds / 2.0);
+    }
+
+    private void sendFor(double seconds) throws Exception {
+        long deadline = System.nanoTime() + (long) (seconds * 1e9);
         while (System.nanoTime() - deadline < 0) {
             if (window.tryAcquire(10, TimeUnit.MILLISECONDS)) {
                 long sent = System.nanoTime();
