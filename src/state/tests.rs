@@ -1,1 +1,388 @@
+use std::io;
+use std::sync::Arc;
 
+use super::*;
+use crate::codec;
+use crate::env::Env;
+use crate::env::sim::{self, SimDisk, SimNet};
+use crate::protocol::message::record::Record;
+use crate::store::log::{EntryId, Flush, LogOptions, NewEntry};
+use crate::store::queue::QueueKey;
+use crate::store::{Identity, Layout};
+
+pub async fn open(env: &Env, identity: Identity) -> io::Result<Arc<Machine>> {
+    let options = StoreOptions {
+        layout: Layout {
+            root: "/s".into(),
+            log_dir: "/s/commitlog".into(),
+        },
+        identity,
+        log: LogOptions {
+            segment_bytes: 4096,
+            flush: Flush::EveryGroup,
+        },
+    };
+    Machine::open(env, options).await
+}
+
+pub fn put_topic(name: &str, queues: u32) -> Write {
+    let (name, settings) = (name.into(), TopicSettings::plain(queues, 6));
+    Operation::PutTopic { name, settings }.into()
+}
+
+/// A body is its own tag and unique key.
+pub fn send(topic: &str, queue_id: u32, bodies: &[&str]) -> Write {
+    let mut records = Vec::new();
+    let host = "127.0.0.1:1".parse().unwrap();
+    for body in bodies {
+        let record = Record {
+            queue_id,
+            flag: 0,
+            queue_offset: 0,
+            physical_offset: 0,
+            sys_flag: 0,
+            born_timestamp: 0,
+            born_host: host,
+            store_timestamp: 0,
+            store_host: host,
+            reconsume_times: 0,
+            prepared_offset: 0,
+            body: body.as_bytes(),
+            topic,
+            properties: &format!("TAGS\u{1}{body:.32}\u{2}UNIQ_KEY\u{1}{body:.32}\u{2}"),
+        };
+        record.encode(&mut records);
+    }
+    Write {
+        operation: Operation::Append,
+        records: records.into(),
+    }
+}
+
+/// The offsets and bodies that a node serves from a queue.
+pub async fn read(
+    machine: &Machine,
+    topic: &str,
+    queue_id: u32,
+    tags: &str,
+) -> io::Result<Vec<(u64, String)>> {
+    let found = {
+        let image = machine.view();
+        image
+            .state
+            .topics
+            .get(topic)
+            .map(|topic| (topic.key(queue_id), image.bounds(topic, queue_id)))
+    };
+    let (queue, mut offsets) = found.unwrap_or_default();
+    let (filter, mut messages) = (&TagFilter::parse(tags), Vec::new());
+    while !offsets.is_empty() {
+        let (max_count, max_bytes) = (7, 500);
+        let fetched = machine
+            .fetch(Fetch {
+                queue,
+                offsets: offsets.clone(),
+                filter,
+                max_count,
+                max_bytes,
+            })
+            .await?;
+        offsets.start = fetched.next_offset;
+        let mut rest = &fetched.records[..];
+        while !rest.is_empty() {
+            let record;
+            (record, rest) = Record::parse(rest).unwrap();
+            messages.push((
+                record.queue_offset,
+                String::from_utf8(record.body.into()).unwrap(),
+            ));
+        }
+    }
+    Ok(messages)
+}
+
+pub async fn bodies(machine: &Machine, topic: &str) -> Vec<String> {
+    let messages = read(machine, topic, 0, "*").await.unwrap();
+    messages.into_iter().map(|(_, body)| body).collect()
+}
+
+async fn start(disk: &SimDisk) -> io::Result<Arc<Machine>> {
+    let machine = open(&sim::env(disk, &SimNet::default(), ""), Identity::Single).await?;
+    machine.replay_to(machine.log().end().position).await?;
+    Ok(machine)
+}
+
+async fn commit(machine: &Arc<Machine>, millis: i64, writes: &[Write]) -> Vec<Outcome> {
+    let entry = NewEntry {
+        id: EntryId {
+            term: 1,
+            index: machine.log().end().next_index(),
+        },
+        position: None,
+        payload: seal(writes, millis).unwrap(),
+    };
+    let frame = machine.log().append([entry], None).await.unwrap().unwrap();
+    machine.apply(&frame).await.unwrap()
+}
+
+async fn stop(machine: Arc<Machine>, disk: &SimDisk) -> Image {
+    machine.log().close().await;
+    disk.cut_power(None);
+    machine.view().clone()
+}
+
+fn offset(outcome: &Outcome) -> Result<u64, Refused> {
+    match outcome.clone()? {
+        Done::Stored { queue_offset, .. } => Ok(queue_offset),
+        other => panic!("{other:?}"),
+    }
+}
+
+#[tokio::test]
+async fn refused_writes_leave_no_gap() {
+    let machine = start(&SimDisk::default()).await.unwrap();
+    let mixed = Write {
+        records: [send("T", 0, &["x"]).records, send("T", 1, &["y"]).records]
+            .concat()
+            .into(),
+        ..send("T", 0, &[])
+    };
+    let writes = [
+        put_topic("T", 2),
+        send("T", 0, &["a", "b"]),
+        send("U", 0, &["x"]),
+        send("T", 2, &["x"]),
+        mixed,
+        send("T", 0, &["c"]),
+    ];
+    let outcomes = commit(&machine, 0, &writes).await;
+    let expected = [
+        Ok(0),
+        Err(Refused::NoSuchTopic),
+        Err(Refused::NoSuchQueue {
+            queue_id: 2,
+            queues: 2,
+        }),
+        Err(Refused::Malformed("they name more than one queue".into())),
+        Ok(2),
+    ];
+    assert_eq!(
+        outcomes[1..].iter().map(offset).collect::<Vec<_>>(),
+        expected
+    );
+    assert_eq!(bodies(&machine, "T").await, ["a", "b", "c"]);
+    assert_eq!(
+        read(&machine, "T", 0, " c || a ").await.unwrap(),
+        [(0, "a".into()), (2, "c".into())]
+    );
+}
+
+#[tokio::test]
+async fn a_topic_made_again_has_none_of_its_old_messages_or_offsets() {
+    let disk = SimDisk::default();
+    let machine = start(&disk).await.unwrap();
+    let settings = crate::protocol::body::SubscriptionGroupConfig::default().into();
+    let commit_offset = |offset| {
+        let (group, topic, queue) = ("G".into(), "T".into(), QueueKey::default());
+        Write::from(Operation::CommitOffsets(vec![OffsetCommit {
+            group,
+            topic,
+            queue,
+            offset,
+        }]))
+    };
+    let group = Operation::PutGroup {
+        name: "G".into(),
+        settings,
+    }
+    .into();
+    commit(
+        &machine,
+        0,
+        &[
+            group,
+            put_topic("T", 1),
+            send("T", 0, &["old"]),
+            commit_offset(9),
+            commit_offset(1),
+        ],
+    )
+    .await;
+    assert_eq!(
+        machine.view().state.offset("G", QueueKey::default()),
+        Some(1)
+    );
+    machine.checkpoint().await.unwrap();
+
+    let delete = Operation::DeleteTopic { name: "T".into() }.into();
+    commit(
+        &machine,
+        0,
+        &[
+            delete,
+            put_topic("T", 1),
+            send("T", 0, &["new"]),
+            commit_offset(5),
+        ],
+    )
+    .await;
+    machine.checkpoint().await.unwrap();
+    assert_eq!(
+        read(&machine, "T", 0, "").await.unwrap(),
+        [(0, "new".into())]
+    );
+    assert!(machine.view().state.offsets.is_empty());
+    assert_eq!(disk.find(".slots").len(), 1);
+}
+
+#[tokio::test]
+async fn offsets_are_found_by_time() {
+    let machine = start(&SimDisk::default()).await.unwrap();
+    commit(&machine, 10, &[put_topic("T", 1), send("T", 0, &["a"])]).await;
+    commit(&machine, 20, &[send("T", 0, &["b", "c"])]).await;
+    commit(&machine, 30, &[send("T", 0, &["d"])]).await;
+    for (millis, lower, upper) in [(5, 0, 0), (20, 1, 2), (25, 3, 2), (31, 4, 3)] {
+        let find = |boundary| machine.offset_at_time(QueueKey::default(), 0..4, millis, boundary);
+        assert_eq!(find(TimeBoundary::Lower).await.unwrap(), lower, "{millis}");
+        assert_eq!(find(TimeBoundary::Upper).await.unwrap(), upper, "{millis}");
+    }
+}
+
+#[tokio::test]
+async fn any_derived_file_may_be_lost() {
+    let damages: [fn(&SimDisk, &std::path::Path); 3] = [
+        SimDisk::delete,
+        |disk, path| disk.edit(path, |bytes| bytes.fill(0)),
+        |disk, path| disk.edit(path, |bytes| bytes.truncate(bytes.len() / 2)),
+    ];
+    for suffix in [".slots", ".ckpt", ".idx", "marks"] {
+        for damage in damages {
+            let disk = SimDisk::default();
+            let machine = start(&disk).await.unwrap();
+            commit(&machine, 0, &[put_topic("T", 1)]).await;
+            let sent: Vec<_> = (0..90).map(|n| format!("m{n}")).collect();
+            for (n, body) in sent.iter().enumerate() {
+                commit(&machine, 0, &[send("T", 0, &[body])]).await;
+                if n % 25 == 0 {
+                    machine.checkpoint().await.unwrap();
+                }
+            }
+            machine.log().close().await;
+            let before = machine.view().clone();
+            assert!(!disk.find(suffix).is_empty(), "{suffix}");
+            disk.find(suffix)
+                .iter()
+                .for_each(|path| damage(&disk, path));
+
+            let machine = start(&disk).await.unwrap();
+            assert_eq!(*machine.view(), before, "{suffix}");
+            assert_eq!(bodies(&machine, "T").await, sent, "{suffix}");
+        }
+    }
+}
+
+/// openraft erases a log that is behind the state, so neither may ever be handed to it.
+#[tokio::test]
+async fn a_checkpoint_is_never_ahead_of_the_log() {
+    let disk = SimDisk::default();
+    let env = sim::env(&disk, &SimNet::default(), "");
+    let options = StoreOptions {
+        layout: Layout {
+            root: "/s".into(),
+            log_dir: "/s/commitlog".into(),
+        },
+        identity: Identity::Single,
+        log: LogOptions {
+            segment_bytes: 4096,
+            flush: Flush::Every(std::time::Duration::MAX),
+        },
+    };
+    let machine = Machine::open(&env, options).await.unwrap();
+    commit(
+        &machine,
+        0,
+        &[
+            put_topic("T", 1),
+            send("T", 0, &["applied before it is synced"]),
+        ],
+    )
+    .await;
+    machine.checkpoint().await.unwrap();
+    disk.cut_power(None);
+    let machine = start(&disk).await.unwrap();
+    assert_eq!(bodies(&machine, "T").await, ["applied before it is synced"]);
+
+    // An old copy of the log, put back under a newer checkpoint.
+    stop(machine, &disk).await;
+    let files = [disk.find(".log").remove(0), disk.find("marks").remove(0)];
+    let old = files
+        .each_ref()
+        .map(|path| disk.edit(path, |bytes| bytes.clone()));
+    let machine = start(&disk).await.unwrap();
+    commit(&machine, 0, &[send("T", 0, &["later"])]).await;
+    machine.checkpoint().await.unwrap();
+    stop(machine, &disk).await;
+    disk.find(".idx").iter().for_each(|path| disk.delete(path));
+    for (path, old) in files.iter().zip(&old) {
+        disk.edit(path, |bytes| bytes.clone_from(old));
+    }
+    let error = start(&disk).await.err().unwrap().to_string();
+    assert!(error.contains("nothing was cut"), "{error}");
+    assert_eq!(disk.edit(&files[0], |bytes| bytes.clone()), old[0]);
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Stored logs and state files must read the same in every later release.
+#[test]
+fn stored_encodings_are_fixed() {
+    let name = || "N".to_owned();
+    let topic = TopicSettings {
+        sys_flag: -1,
+        ordered: true,
+        attributes: [("k".into(), "v".into())].into(),
+        ..TopicSettings::plain(2, 6)
+    };
+    let group = GroupSettings::from(crate::protocol::body::SubscriptionGroupConfig::default());
+    let queue = QueueKey {
+        topic_id: 0,
+        queue_id: 1,
+    };
+    let operations = [
+        Operation::DeleteTopic { name: name() },
+        Operation::DeleteGroup {
+            name: name(),
+            drop_offsets: true,
+        },
+        Operation::PutTopic {
+            name: name(),
+            settings: topic.clone(),
+        },
+        Operation::EnsureTopic {
+            name: name(),
+            settings: topic,
+        },
+        Operation::PutGroup {
+            name: name(),
+            settings: group.clone(),
+        },
+        Operation::EnsureGroup {
+            name: name(),
+            settings: group,
+        },
+        Operation::CommitOffsets(vec![OffsetCommit {
+            group: name(),
+            topic: name(),
+            queue,
+            offset: 300,
+        }]),
+    ];
+    assert_eq!(codec::encode(&Operation::Append), [0]);
+    let writes = operations.map(Write::from).to_vec();
+    assert_eq!(
+        hex(seal(&writes, 7).unwrap().bytes()),
+        "0000000000000007000000540703014e0006014e010001014e02020601000101016b01760002014e02020601000101016b01760004014e010101000101200002001e000005014e010101000101200002001e00000701014e014e0001fb2c0100"
+    );
+}
