@@ -267,11 +267,12 @@ impl Broker {
             return Err(because("autoCreateTopicEnable is off"));
         }
         let image = self.machine.view();
-        let template = image
-            .state
-            .topics
-            .get(header.template)
-            .map(|topic| &topic.settings);
+        let template = match image.state.topics.get(header.template) {
+            Some(topic) => Some(topic.settings.clone()),
+            // A new group's first leader takes sends before it has stored its own topics.
+            None if header.template == names::AUTO_CREATE_TOPIC => self.default_template(),
+            None => None,
+        };
         let template = template.filter(|template| template.perm & perm::INHERIT != 0);
         let template =
             template.ok_or_else(|| because("the send names no default topic to create it from"))?;

@@ -168,14 +168,19 @@ impl Broker {
         }
     }
 
+    /// The settings of `TBW102`, which exists only while topics are created on first use.
+    pub(super) fn default_template(&self) -> Option<TopicSettings> {
+        let all = perm::READ_WRITE | perm::INHERIT;
+        let template = || TopicSettings::plain(self.config.default_queue_count, all);
+        self.config.auto_create_topics.then(template)
+    }
+
     /// Brings the broker's own topics in line with the settings. They go through the log like
     /// any others, so replicas with other settings still agree.
     pub(super) async fn set_up_own_topics(&self) -> Result<(), Refusal> {
         let config = &self.config;
         let all = perm::READ_WRITE | perm::INHERIT;
-        let wanted = config
-            .auto_create_topics
-            .then(|| TopicSettings::plain(config.default_queue_count, all));
+        let wanted = self.default_template();
         let name = AUTO_CREATE_TOPIC.to_owned();
         let present = self
             .machine
