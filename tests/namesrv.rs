@@ -1,126 +1,62 @@
-//! The name server as a process. Frames are built here by hand, apart from the product's codec.
+//! The name server as a process.
+
+pub mod common;
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{BufRead, BufReader};
+use std::net::Ipv4Addr;
 use std::path::Path;
-use std::process::{Child, Command, Output, Stdio};
-use std::time::{Duration, Instant};
+use std::process::{Output, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
-const DEADLINE: Duration = Duration::from_secs(60);
-
-fn keelmq() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_keelmq"));
-    command.env_remove("RUST_LOG");
-    command
-}
+use crate::common::ports::Ports;
+use crate::common::process::{Process, keelmq};
+use crate::common::wait_until;
+use crate::common::wire::{self, Request, Response};
 
 struct NameServer {
-    process: Child,
-    port: u16,
+    process: Process,
+    ports: Ports,
 }
 
 impl NameServer {
     /// The log is read up to the first line and then closed, which the server must survive.
     fn start(dir: &Path) -> Self {
-        loop {
-            let port = TcpListener::bind("127.0.0.1:0")
-                .unwrap()
-                .local_addr()
-                .unwrap()
-                .port();
-            let settings = format!(
-                "listenPort={port}\nbindAddress=127.0.0.1\nkvConfigPath={}/kv/config.json\n\
-                 orderMessageEnable=true\nscanNotActiveBrokerInterval=20\n",
-                dir.display()
-            );
-            let file = dir.join("namesrv.conf");
-            fs::write(&file, settings).unwrap();
-            let mut command = keelmq();
-            command
+        let ports = Ports::claim();
+        let settings = format!(
+            "listenPort={}\nbindAddress=127.0.0.1\nkvConfigPath={}/kv/config.json\n\
+             orderMessageEnable=true\nscanNotActiveBrokerInterval=20\n",
+            ports.main(),
+            dir.display()
+        );
+        let file = dir.join("namesrv.conf");
+        fs::write(&file, settings).unwrap();
+        let mut process = Process::spawn(
+            keelmq()
                 .args(["namesrv", "-c"])
                 .arg(file)
-                .stderr(Stdio::piped());
-            let mut server = Self {
-                process: command.spawn().unwrap(),
-                port,
-            };
-            let mut line = String::new();
-            BufReader::new(server.process.stderr.take().unwrap())
-                .read_line(&mut line)
-                .unwrap();
-            // Another test may have taken the port in between.
-            if !line.contains("cannot listen") {
-                assert!(line.contains("listening"), "{line}");
-                return server;
-            }
-        }
+                .stderr(Stdio::piped()),
+        );
+        let mut line = String::new();
+        BufReader::new(process.child.stderr.take().unwrap())
+            .read_line(&mut line)
+            .unwrap();
+        assert!(line.contains("listening"), "{line}");
+        Self { process, ports }
     }
 
     fn connect(&self) -> Peer {
-        let socket = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
-        socket.set_read_timeout(Some(DEADLINE)).unwrap();
-        Peer(socket)
+        Peer(wire::Peer::connect((Ipv4Addr::LOCALHOST, self.ports.main()).into()).unwrap())
     }
 }
 
-impl Drop for NameServer {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-    }
-}
-
-struct Peer(TcpStream);
-
-#[derive(Debug)]
-struct Response {
-    header: Value,
-    body: Value,
-}
-
-impl Response {
-    #[track_caller]
-    fn ok(self) -> Self {
-        assert_eq!(self.header["code"], 0, "{self:?}");
-        self
-    }
-
-    #[track_caller]
-    fn refused(self, code: i32, cause: &str) {
-        assert_eq!(self.header["code"], code, "{self:?}");
-        assert!(
-            self.header["remark"].as_str().unwrap().contains(cause),
-            "{self:?}"
-        );
-    }
-}
+struct Peer(wire::Peer);
 
 impl Peer {
     fn call_with_body(&mut self, code: i32, fields: Value, body: &str) -> Response {
-        let header = json!({"code": code, "opaque": 7, "extFields": fields}).to_string();
-        let lengths = [4 + header.len() + body.len(), header.len()]
-            .map(|length| (length as u32).to_be_bytes());
-        let frame = [lengths.as_flattened(), header.as_bytes(), body.as_bytes()].concat();
-        self.0.write_all(&frame).unwrap();
-
-        let mut words = [[0; 4]; 2];
-        self.0.read_exact(words.as_flattened_mut()).unwrap();
-        let [length, header_length] = words.map(|word| u32::from_be_bytes(word) as usize);
-        let mut rest = vec![0; length - 4];
-        self.0.read_exact(&mut rest).unwrap();
-        let (header, body) = rest.split_at(header_length);
-        Response {
-            header: serde_json::from_slice(header).unwrap(),
-            body: if body.is_empty() {
-                Value::Null
-            } else {
-                serde_json::from_slice(body).unwrap()
-            },
-        }
+        self.0.call(&Request::new(code, fields).body(body))
     }
 
     fn call(&mut self, code: i32, fields: Value) -> Response {
@@ -146,15 +82,9 @@ impl Peer {
     }
 
     fn wait_for_addrs(&mut self, expected: Value) {
-        let start = Instant::now();
-        loop {
-            let route = self.route();
-            if route.body["brokerDatas"][0]["brokerAddrs"] == expected {
-                return;
-            }
-            assert!(start.elapsed() < DEADLINE, "{route:?}");
-            std::thread::sleep(Duration::from_millis(5));
-        }
+        wait_until(&format!("a route to {expected}"), || {
+            self.route().json()["brokerDatas"][0]["brokerAddrs"] == expected
+        });
     }
 }
 
@@ -180,11 +110,11 @@ fn routes_follow_a_failover_and_fence_the_old_leader() {
         "brokerDatas": [{"cluster": "east", "brokerName": "broker-a", "brokerAddrs": {"0": "a:1", "2": "b:1"}}],
         "filterServerTable": {},
     });
-    assert_eq!(client.route().ok().body, expected);
+    assert_eq!(client.route().ok().json(), expected);
 
     drop(old);
     client.wait_for_addrs(json!({"0": "b:1"}));
-    let info = client.call(106, json!({})).ok().body;
+    let info = client.call(106, json!({})).ok().json();
     assert_eq!(
         info["brokerAddrTable"]["broker-a"]["brokerAddrs"],
         json!({"2": "b:1"})
@@ -196,7 +126,7 @@ fn routes_follow_a_failover_and_fence_the_old_leader() {
         .connect()
         .register("a:1", 0, 1, raft())
         .refused(16, "term 2");
-    let members = client.call(901, identity("")).ok().body;
+    let members = client.call(901, identity("")).ok().json();
     assert_eq!(
         members["brokerMemberGroup"]["brokerAddrs"],
         json!({"0": "b:1"})
@@ -236,11 +166,11 @@ fn operators_list_add_protect_and_delete_topics() {
     peer.call_with_body(217, json!({"topic": "V"}), &route.replace("-a", "-z"))
         .refused(29, "broker-z");
     assert_eq!(
-        peer.call(206, json!({})).body,
+        peer.call(206, json!({})).json(),
         json!({"topicList": ["T", "U"]})
     );
     assert_eq!(
-        peer.call(304, json!({})).body,
+        peer.call(304, json!({})).json(),
         json!({"topicList": ["broker-a", "east"], "brokerAddr": "a:1"})
     );
 
@@ -249,11 +179,11 @@ fn operators_list_add_protect_and_delete_topics() {
             peer.call(code, identity("")).ok().header["extFields"][count],
             "2"
         );
-        assert_eq!(peer.route().body["queueDatas"][0]["perm"], perm);
+        assert_eq!(peer.route().json()["queueDatas"][0]["perm"], perm);
     }
     peer.call(216, json!({"topic": "T"})).ok();
     assert_eq!(
-        peer.call(224, json!({"cluster": "east"})).body,
+        peer.call(224, json!({"cluster": "east"})).json(),
         json!({"topicList": ["U"]})
     );
 }
@@ -277,9 +207,9 @@ fn confirmed_settings_survive_a_kill_and_reach_routes() {
         "broker-a:2"
     );
     peer.call(101, entry("U")).refused(22, "\"U\"");
-    assert_eq!(peer.call(219, entry("")).ok().body, table);
-    assert_eq!(peer.register("a:1", 0, 0, json!({})).ok().body, table);
-    assert_eq!(peer.route().body["orderTopicConf"], "broker-a:2");
+    assert_eq!(peer.call(219, entry("")).ok().json(), table);
+    assert_eq!(peer.register("a:1", 0, 0, json!({})).ok().json(), table);
+    assert_eq!(peer.route().json()["orderTopicConf"], "broker-a:2");
 }
 
 #[test]
@@ -298,7 +228,7 @@ fn bad_requests_are_refused_by_cause_and_register_nothing() {
         peer.register("a:1", 0, 0, fields).refused(29, cause);
     }
     assert_eq!(
-        peer.call(106, json!({})).ok().body["brokerAddrTable"],
+        peer.call(106, json!({})).ok().json()["brokerAddrTable"],
         json!({})
     );
 }
@@ -307,9 +237,9 @@ fn bad_requests_are_refused_by_cause_and_register_nothing() {
 fn a_signal_stops_the_server_cleanly() {
     let dir = tempfile::tempdir().unwrap();
     for signal in [Signal::INT, Signal::TERM] {
-        let mut server = NameServer::start(dir.path());
-        kill_process(Pid::from_child(&server.process), signal).unwrap();
-        assert!(server.process.wait().unwrap().success());
+        let server = NameServer::start(dir.path());
+        server.process.signal(signal);
+        assert!(server.process.wait().success());
     }
 }
 
@@ -318,8 +248,8 @@ fn commands_name_a_busy_port_and_an_empty_name_server() {
     let dir = tempfile::tempdir().unwrap();
     let server = NameServer::start(dir.path());
     let (port, addr) = (
-        server.port.to_string(),
-        format!("127.0.0.1:{}", server.port),
+        server.ports.main().to_string(),
+        format!("127.0.0.1:{}", server.ports.main()),
     );
     let cases: [(&[&str], &str); 5] = [
         (&["namesrv", "-c", "namesrv.conf"], "cannot listen on"),

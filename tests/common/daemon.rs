@@ -1,0 +1,169 @@
+//! A broker or a name server, with a directory and ports that last across its restarts.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use rustix::process::Signal;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::ports::Ports;
+use super::process::{Process, keelmq};
+use super::wait_for;
+use super::wire::{Peer, Request};
+
+pub struct Daemon {
+    process: Option<Process>,
+    role: &'static str,
+    settings: BTreeMap<String, String>,
+    runs: usize,
+    dir: TempDir,
+    pub ports: Ports,
+}
+
+impl Daemon {
+    pub fn name_server() -> Self {
+        Self::new("namesrv")
+    }
+
+    /// Its store is `store` in its directory.
+    pub fn broker() -> Self {
+        let mut broker = Self::new("broker");
+        broker.set("brokerName=broker-a storePathRootDir=store shutdownGraceMillis=0");
+        broker
+    }
+
+    fn new(role: &'static str) -> Self {
+        let mut daemon = Self {
+            process: None,
+            role,
+            settings: BTreeMap::new(),
+            runs: 0,
+            dir: tempfile::tempdir().unwrap(),
+            ports: Ports::claim(),
+        };
+        let port = daemon.ports.main();
+        daemon.set(&format!("listenPort={port} bindAddress=127.0.0.1"));
+        daemon
+    }
+
+    /// Takes `key=value` words, which apply from the next start.
+    pub fn set(&mut self, settings: &str) -> &mut Self {
+        for word in settings.split_whitespace() {
+            let (key, value) = word.split_once('=').unwrap();
+            self.settings.insert(key.into(), value.into());
+        }
+        self
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn addr(&self) -> SocketAddr {
+        let ip = self.settings["bindAddress"].parse::<IpAddr>().unwrap();
+        SocketAddr::new(ip, self.ports.main())
+    }
+
+    pub fn peer_addr(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.ports.peer()).into()
+    }
+
+    #[track_caller]
+    pub fn connect(&self) -> Peer {
+        Peer::connect(self.addr()).unwrap()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    /// Returns once it answers, or with its log if it exits instead.
+    pub fn try_start(&mut self) -> Result<(), String> {
+        assert!(!self.is_running());
+        let lines = self.settings.iter();
+        let lines = lines.map(|(key, value)| format!("{key}={value}\n"));
+        fs::write(self.path("settings"), lines.collect::<String>()).unwrap();
+        self.runs += 1;
+        let log = File::create(self.log_path(self.runs)).unwrap();
+        let mut process = Process::spawn(
+            keelmq()
+                .args([self.role, "-c", "settings"])
+                .current_dir(&self.dir)
+                .env("HOME", self.dir.path())
+                .stdout(log.try_clone().unwrap())
+                .stderr(log),
+        );
+        wait_for("the server to answer or exit", || {
+            if let Some(status) = process.child.try_wait().unwrap() {
+                assert_eq!(status.code(), Some(1));
+                return Some(Err(self.log()));
+            }
+            let mut peer = Peer::connect(self.addr()).ok()?;
+            peer.try_call(&Request::new(28, json!({}))).ok()?;
+            Some(Ok(()))
+        })?;
+        self.process = Some(process);
+        Ok(())
+    }
+
+    #[track_caller]
+    pub fn start(&mut self) {
+        assert!(self.try_start().is_ok(), "it did not start");
+    }
+
+    #[track_caller]
+    pub fn refuses_to_start(&mut self, cause: &str) {
+        let log = self.try_start().expect_err("it started");
+        assert!(log.contains(cause), "its log lacks {cause:?}");
+    }
+
+    pub fn kill(&mut self) {
+        let mut process = self.process.take().unwrap();
+        assert_eq!(process.child.try_wait().unwrap(), None, "it had exited");
+    }
+
+    #[track_caller]
+    pub fn stop(&mut self) {
+        let process = self.process.take().unwrap();
+        process.signal(Signal::TERM);
+        assert!(process.wait().success());
+    }
+
+    pub fn pause(&self) {
+        self.process.as_ref().unwrap().pause();
+    }
+
+    pub fn resume(&self) {
+        self.process.as_ref().unwrap().signal(Signal::CONT);
+    }
+
+    /// What it has printed since it last started.
+    pub fn log(&self) -> String {
+        self.log_of(self.runs)
+    }
+
+    fn log_of(&self, run: usize) -> String {
+        String::from_utf8_lossy(&fs::read(self.log_path(run)).unwrap_or_default()).into()
+    }
+
+    fn log_path(&self, run: usize) -> PathBuf {
+        self.path(&format!("run-{run}.txt"))
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.process = None;
+        let heading = |run| format!("---- {} at {}, run {run}\n", self.role, self.addr());
+        let logs = (1..=self.runs).map(|run| heading(run) + &self.log_of(run));
+        let logs: String = logs.collect();
+        if std::thread::panicking() {
+            eprint!("{logs}");
+        } else {
+            assert!(!logs.contains("panicked"), "{logs}");
+        }
+    }
+}
