@@ -58,12 +58,16 @@ impl Daemon {
         self
     }
 
+    pub fn setting(&self, key: &str) -> &str {
+        &self.settings[key]
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
 
     pub fn addr(&self) -> SocketAddr {
-        let ip = self.settings["bindAddress"].parse::<IpAddr>().unwrap();
+        let ip = self.setting("bindAddress").parse::<IpAddr>().unwrap();
         SocketAddr::new(ip, self.ports.main())
     }
 

@@ -1,0 +1,21 @@
+//! Brokers as processes, driven over sockets and examined on disk.
+//!
+//! What does not depend on replication is tested on a single node. In a group an election may
+//! come at any moment, so those tests retry, and never count on who leads.
+
+#[path = "../common/mod.rs"]
+pub mod common;
+mod support;
+
+mod bad_frames;
+mod bad_requests;
+mod batches;
+mod consumers;
+mod failover;
+mod followers;
+mod offsets;
+mod pulling;
+mod routes;
+mod sending;
+mod store;
+mod topics;

@@ -1,0 +1,83 @@
+//! Brokers to test, and what to say to them.
+
+pub mod files;
+pub mod group;
+pub mod load;
+pub mod record;
+pub mod requests;
+
+use serde_json::json;
+
+use self::record::Record;
+use self::requests::{max_offset, pull, put_topic, topic_config};
+use crate::common::daemon::Daemon;
+use crate::common::wait_until;
+use crate::common::wire::{Peer, Request};
+
+/// A running single node that has the topic `T` with two queues, and a connection to it.
+pub fn single(settings: &str) -> (Daemon, Peer) {
+    let mut broker = Daemon::broker();
+    broker.set(settings).start();
+    let mut peer = broker.connect();
+    // The last of the topics that it creates for itself. After that, only requests grow its log.
+    let own = topic_config(broker.setting("brokerName"));
+    wait_until("the broker's own topics", || peer.call(&own).code() == 0);
+    peer.call(&put_topic("T", 2)).ok();
+    (broker, peer)
+}
+
+pub fn name_server() -> Daemon {
+    let mut server = Daemon::name_server();
+    server.start();
+    server
+}
+
+/// Every message of a queue as this node serves it. Checks that the offsets are dense.
+#[track_caller]
+pub fn read_queue(node: &Daemon, topic: &str, queue: u32) -> Vec<Record> {
+    let mut peer = node.connect();
+    let end: usize = peer.insist(&max_offset(topic, queue)).ok().number("offset");
+    let mut records = Vec::new();
+    while records.len() < end {
+        let pulled = peer.insist(&pull(topic, queue, records.len() as i64)).ok();
+        for record in Record::all_in(&pulled) {
+            assert_eq!(
+                (record.topic.as_str(), record.queue, record.offset),
+                (topic, queue, records.len() as u64)
+            );
+            records.push(record);
+        }
+        assert_eq!(pulled.number::<usize>("nextBeginOffset"), records.len());
+    }
+    records
+}
+
+/// The bodies in queue 0 of `T`.
+#[track_caller]
+pub fn bodies(node: &Daemon) -> Vec<String> {
+    read_queue(node, "T", 0).iter().map(Record::text).collect()
+}
+
+#[derive(Debug)]
+pub struct Status {
+    pub role: String,
+    pub term: u64,
+    pub last_index: i64,
+    pub applied_index: i64,
+    pub log_end: u64,
+    pub digest: String,
+}
+
+pub fn status(node: &Daemon) -> Status {
+    let report = node.connect().call(&Request::new(28, json!({}))).ok();
+    let table = &report.json()["table"];
+    let text = |key| table[key].as_str().unwrap();
+    Status {
+        role: text("role").into(),
+        term: text("term").parse().unwrap(),
+        last_index: text("lastLogIndex").parse().unwrap(),
+        applied_index: text("appliedIndex").parse().unwrap(),
+        log_end: text("commitLogMaxOffset").parse().unwrap(),
+        digest: text("stateDigest").into(),
+    }
+}
