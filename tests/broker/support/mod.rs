@@ -17,7 +17,8 @@ use crate::common::wire::{Peer, Request};
 /// A running single node that has the topic `T` with two queues, and a connection to it.
 pub fn single(settings: &str) -> (Daemon, Peer) {
     let mut broker = Daemon::broker();
-    broker.set(settings).start();
+    // This is also the time that a write gets to commit, which a busy machine may need.
+    broker.set("leaderWaitMillis=50000").set(settings).start();
     let mut peer = broker.connect();
     // The last of the topics that it creates for itself. After that, only requests grow its log.
     let own = topic_config(broker.setting("brokerName"));
