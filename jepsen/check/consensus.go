@@ -1,0 +1,124 @@
+package check
+
+import (
+	"fmt"
+	"slices"
+	"sort"
+
+	"keelmq/jepsen/history"
+)
+
+// members returns the statuses of nodes that take part in Raft. A node that is starting or
+// waiting for admission reports no term yet.
+func members(h *history.History) []*history.Op {
+	return slices.DeleteFunc(succeeded(h, history.Observe), func(op *history.Op) bool { return op.Status.Role == "joining" })
+}
+
+// replicas checks that nodes agree on every byte of a record, and on their state at an index.
+func replicas(l *ledger) Verdict {
+	verdict := Verdict{Name: "replicas"}
+	type version struct {
+		sum uint32
+		op  *history.Op
+	}
+	records, compared := map[sighting]version{}, 0
+	for _, op := range succeeded(l.History, history.Poll, history.Drain) {
+		for _, message := range op.Batch.Messages {
+			key := sighting{place: place{op.Key, message.Offset}, id: message.ID}
+			switch first, known := records[key]; {
+			case message.Damaged:
+			case !known:
+				records[key] = version{message.Sum, op}
+			case first.sum != message.Sum:
+				verdict.add(Divergence, "the record at %v differs between %s and %s", key.place, cite(first.op), cite(op))
+			case first.op.Node != op.Node:
+				compared++
+			}
+		}
+	}
+	states, matched := map[int64]*history.Op{}, 0
+	for _, op := range members(l.History) {
+		switch first := states[op.Status.Applied]; {
+		case first == nil:
+			states[op.Status.Applied] = op
+		case first.Status.Digest != op.Status.Digest:
+			verdict.add(Divergence, "the state at index %d differs between %s and %s", op.Status.Applied, cite(first), cite(op))
+		case first.Node != op.Node:
+			matched++
+		}
+	}
+	verdict.Summary = fmt.Sprintf("%d records and %d states compared across nodes", compared, matched)
+	return verdict
+}
+
+// elections checks what nodes say of terms. Votes cannot be seen from outside, but a node that
+// votes twice has forgotten its term, or makes a second leader.
+func elections(h *history.History) Verdict {
+	verdict := Verdict{Name: "elections"}
+	leaders, terms := map[int64]*history.Op{}, floors{}
+	var working []*history.Op
+	for _, op := range members(h) {
+		status, store := op.Status, fmt.Sprint(op.Node, "/", op.Status.Store)
+		if earlier, found := terms[store].contradicts(status.Term, op); found {
+			verdict.add(TermRegression, "%s gives term %d, but %s gave %d", cite(op), status.Term, cite(earlier.op), earlier.value)
+		}
+		terms.raise(store, status.Term, op)
+		if status.Leader == "" {
+			continue
+		}
+		if first := leaders[status.Term]; first == nil {
+			leaders[status.Term] = op
+			working = append(working, op)
+		} else if first.Status.Leader != status.Leader {
+			verdict.add(TwoLeaders, "term %d is led by %s for %s, and by %s for %s",
+				status.Term, first.Status.Leader, cite(first), status.Leader, cite(op))
+		}
+	}
+	if sends := succeeded(h, history.Send); len(h.Faults) == 0 && len(sends) > 0 {
+		// The run's last restart comes after its last poll, and has an election of its own.
+		end := sends[0].Completed
+		for _, op := range succeeded(h, history.Poll) {
+			end = op.Invoked
+		}
+		for _, op := range working {
+			if sends[0].Completed < op.Invoked && op.Completed < end {
+				verdict.add(NeedlessElection, "%s shows a new term, %d, although there was no fault", cite(op), op.Status.Term)
+			}
+		}
+	}
+	verdict.Summary = fmt.Sprintf("%d terms with a leader", len(leaders))
+	return verdict
+}
+
+// freshness checks that no answer comes from a node that cannot know it to be current.
+func freshness(l *ledger) Verdict {
+	verdict := Verdict{Name: "freshness"}
+	ends := floors{}
+	for _, op := range succeeded(l.History, history.Send, history.Poll, history.Drain, history.MaxOffset) {
+		switch op.Kind {
+		case history.Send:
+			ends.raise(op.Key, op.Value+int64(op.Count), op)
+		case history.MaxOffset:
+			if earlier, found := ends[op.Key].contradicts(op.Value, op); found {
+				verdict.add(StaleOffset, "%s ends %s at %d, but %s had shown %d", cite(op), op.Key, op.Value, cite(earlier.op), earlier.value)
+			}
+			ends.raise(op.Key, op.Value, op)
+		default:
+			ends.raise(op.Key, op.Batch.Max, op)
+		}
+	}
+	answers := succeeded(l.History, history.Send, history.Write, history.Read, history.MaxOffset)
+	for _, outage := range l.Outages {
+		first := sort.Search(len(answers), func(i int) bool { return answers[i].Completed > outage.Start })
+		for _, op := range answers[first:] {
+			if op.Completed >= outage.End {
+				break
+			}
+			if op.Invoked > outage.Start && slices.Contains(outage.Nodes, op.Node) {
+				verdict.add(NoQuorum, "%s succeeded while the node could reach no quorum", cite(op))
+			}
+		}
+	}
+	verdict.Summary = fmt.Sprintf("%d maximum offsets, %d spells without a quorum", len(succeeded(l.History, history.MaxOffset)), len(l.Outages))
+	return verdict
+}

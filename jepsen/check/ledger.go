@@ -1,0 +1,72 @@
+package check
+
+import (
+	"fmt"
+
+	"keelmq/jepsen/history"
+)
+
+// place is where a message is stored.
+type place struct {
+	queue  string
+	offset int64
+}
+
+func (p place) String() string {
+	return fmt.Sprintf("%s@%d", p.queue, p.offset)
+}
+
+// sighting is a claim, by an acknowledgement or a read, that a message is at a place.
+type sighting struct {
+	place
+	id int64
+	op *history.Op
+}
+
+// ledger is what a history says about messages, indexed for the checkers.
+type ledger struct {
+	*history.History
+	// sends has the send of each message, whatever its outcome.
+	sends map[int64]*history.Op
+	// first has the first sighting of each message.
+	first map[int64]sighting
+	// last has the last sighting at each place, which is taken for what is there now.
+	last map[place]sighting
+}
+
+func newLedger(h *history.History) *ledger {
+	l := &ledger{h, map[int64]*history.Op{}, map[int64]sighting{}, map[place]sighting{}}
+	for _, op := range h.Ops {
+		for i := 0; op.Kind == history.Send && i < op.Count; i++ {
+			l.sends[op.ID+int64(i)] = op
+		}
+	}
+	l.eachSighting(func(seen sighting) {
+		if _, known := l.first[seen.id]; !known {
+			l.first[seen.id] = seen
+		}
+		l.last[seen.place] = seen
+	})
+	return l
+}
+
+// eachSighting goes in order of completion, and leaves out damaged messages.
+func (l *ledger) eachSighting(visit func(sighting)) {
+	for _, op := range l.Ops {
+		for i := int64(0); op.Kind == history.Send && op.Outcome == history.OK && i < int64(op.Count); i++ {
+			visit(sighting{place{op.Key, op.Value + i}, op.ID + i, op})
+		}
+		for _, message := range messagesOf(op) {
+			if !message.Damaged {
+				visit(sighting{place{op.Key, message.Offset}, message.ID, op})
+			}
+		}
+	}
+}
+
+func messagesOf(op *history.Op) []history.Message {
+	if op.Outcome != history.OK || op.Batch == nil {
+		return nil
+	}
+	return op.Batch.Messages
+}

@@ -1,0 +1,72 @@
+package history
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// event writes one map of Jepsen's history.edn. A write error stays in the buffer until Finish.
+func (r *Recorder) event(at time.Duration, kind string, process any, f, rest string) {
+	fmt.Fprintf(r.edn, "{:index %d, :time %d, :type :%s, :process %v, :f :%s, %s}\n",
+		r.events, at, kind, process, f, rest)
+	r.events++
+}
+
+var escapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`)
+
+func quote(text string) string {
+	return `"` + escapes.Replace(text) + `"`
+}
+
+func describe(op *Op, completed bool) string {
+	text := ":value " + value(op, completed && op.Outcome == OK)
+	if op.Node != AnyNode {
+		text += fmt.Sprintf(`, :node "n%d"`, op.Node)
+	}
+	if op.Error != "" {
+		text += ", :error " + quote(op.Error)
+	}
+	return text
+}
+
+func value(op *Op, answered bool) string {
+	key := quote(op.Key)
+	switch {
+	case op.Kind == Send && answered:
+		return fmt.Sprintf("{:queue %s, :id %d, :count %d, :offset %d}", key, op.ID, op.Count, op.Value)
+	case op.Kind == Send:
+		return fmt.Sprintf("{:queue %s, :id %d, :count %d}", key, op.ID, op.Count)
+	case op.Batch != nil && answered:
+		return fmt.Sprintf("{:queue %s, :from %d, :next %d, :min %d, :max %d, :messages [%s]}",
+			key, op.Value, op.Batch.Next, op.Batch.Min, op.Batch.Max, pairs(op.Batch.Messages))
+	case op.Kind == Poll, op.Kind == Drain, op.Kind == Deliver:
+		return fmt.Sprintf("{:queue %s, :from %d}", key, op.Value)
+	case op.Kind == List && answered:
+		return fmt.Sprintf("{:group %s, :member %d, :members %v}", key, op.ID, op.Members)
+	case op.Kind == Join, op.Kind == Leave, op.Kind == List:
+		return fmt.Sprintf("{:group %s, :member %d}", key, op.ID)
+	case op.Kind == Observe && answered:
+		s := op.Status
+		return fmt.Sprintf("{:role %s, :term %d, :leader %s, :applied %d, :digest %s, :store %d}",
+			quote(s.Role), s.Term, quote(s.Leader), s.Applied, quote(s.Digest), s.Store)
+	case op.Kind == Observe:
+		return "nil"
+	case (answered || op.Kind == Write) && op.Value != Absent:
+		return fmt.Sprintf("[%s %d]", key, op.Value)
+	default:
+		return fmt.Sprintf("[%s nil]", key)
+	}
+}
+
+// pairs lists messages as [offset id].
+func pairs(messages []Message) string {
+	items := make([]string, len(messages))
+	for i, message := range messages {
+		items[i] = fmt.Sprintf("[%d %d]", message.Offset, message.ID)
+		if message.Damaged {
+			items[i] = fmt.Sprintf("[%d :damaged]", message.Offset)
+		}
+	}
+	return strings.Join(items, " ")
+}

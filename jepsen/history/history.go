@@ -1,0 +1,127 @@
+// Package history records what clients and the nemesis did, on one monotonic clock
+// outside the nodes. The checkers see nothing else.
+package history
+
+import "time"
+
+// Outcome says what is known about an operation's effect. The values are Jepsen's.
+type Outcome string
+
+const (
+	OK Outcome = "ok"
+	// Failed operations certainly had no effect.
+	Failed Outcome = "fail"
+	// Unknown operations may take effect at any later time, or never.
+	Unknown Outcome = "info"
+)
+
+// Kind is what an operation asks for.
+type Kind string
+
+const (
+	Send      Kind = "send"
+	Poll      Kind = "poll"
+	Drain     Kind = "drain"   // A poll after the last write.
+	Deliver   Kind = "deliver" // A stock push consumer was handed messages.
+	MaxOffset Kind = "max-offset"
+	Read      Kind = "read"
+	Write     Kind = "write"
+	Join      Kind = "join"
+	Leave     Kind = "leave"
+	List      Kind = "list"
+	Observe   Kind = "status"
+)
+
+const (
+	// Absent is the value of a register that was never written, or was deleted.
+	Absent = -1
+	// AnyNode stands for the node of a client that chooses its own.
+	AnyNode = -1
+)
+
+// Op is one request and its result.
+type Op struct {
+	Kind    Kind
+	Outcome Outcome
+	Error   string
+	Node    int
+	// Key names a queue, a register or a consumer group.
+	Key                string
+	Invoked, Completed time.Duration
+
+	// A send carries the messages ID to ID+Count-1. For a group member, ID is its own.
+	ID    int64
+	Count int
+	// Retried marks a send whose client may have made several attempts.
+	Retried bool
+	// Value is a register's value, the offset that a send got, or where a poll began.
+	Value int64
+
+	Batch   *Batch
+	Members []int64
+	Status  *Status
+}
+
+// Batch is the answer to a poll.
+type Batch struct {
+	Messages       []Message
+	Next, Min, Max int64
+}
+
+// Message is a record as a consumer received it.
+type Message struct {
+	Offset, ID int64
+	// Sum covers the whole record, with the fields that the broker adds.
+	Sum     uint32
+	Damaged bool
+}
+
+// Status is a node's account of itself, and what its process uses.
+type Status struct {
+	// Store counts how often the node was wiped.
+	Store                int
+	Role, Leader, Digest string
+	Term, Applied        int64
+	LogStart, LogEnd     int64
+	MemoryBytes, Files   int64
+}
+
+// Fault is one turn of the nemesis.
+type Fault struct {
+	Name, Detail string
+	// The fault began at Start and was undone at End. All nodes had caught up at Recovered.
+	Start, End, Recovered time.Duration
+	// Bit is whether the fault was seen to have an effect.
+	Bit bool
+	// ClockSkew is the distance between the extremes that a wall clock was set to.
+	ClockSkew time.Duration
+}
+
+// Outage is a time in which some nodes could not reach a quorum.
+type Outage struct {
+	Nodes      []int
+	Start, End time.Duration
+}
+
+// Class is a kind of anomaly.
+type Class string
+
+// The classes that are seen as they happen. The checkers find the others afterwards.
+const (
+	Stuck Class = "stuck"
+	Crash Class = "crash"
+)
+
+// Incident is an anomaly seen during the run.
+type Incident struct {
+	Class Class
+	Text  string
+}
+
+// History is a whole run. Ops are in order of completion.
+type History struct {
+	Ops       []*Op
+	Faults    []Fault
+	Outages   []Outage
+	Incidents []Incident
+}
