@@ -8,6 +8,7 @@ mod codec;
 mod config;
 mod env;
 mod namesrv;
+mod planted;
 mod protocol;
 mod remoting;
 mod replication;

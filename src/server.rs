@@ -2,25 +2,38 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures_util::future::join_all;
 use tokio::net::{TcpListener, lookup_host};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::broker::Broker;
 use crate::config::{BrokerConfig, FlushMode, Mode};
-use crate::env::{Env, Fatal, OsDisk, SystemClock, TcpNet};
+use crate::env::{Env, Fatal, OsDisk, SystemClock, TcpNet, blocking};
 use crate::remoting::{ServerOptions, serve};
 use crate::replication::Replicator;
-use crate::replication::raft::{RaftNode, RaftOptions};
+use crate::replication::raft::{self, RaftNode, RaftOptions};
 use crate::replication::single::SingleNode;
-use crate::state::{CheckpointPolicy, Machine, StoreOptions};
+use crate::state::{CheckpointPolicy, Machine};
 use crate::store::log::{Flush, LogOptions};
-use crate::store::{Identity, Layout};
+use crate::store::{Directory, Identity, Layout};
+
+/// A hung disk must not keep the process alive. Recovery makes up for what is left undone.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Default)]
+pub struct Shutdown {
+    /// Hand over, and serve the clients that remain for up to `shutdownGraceMillis`.
+    pub asked: CancellationToken,
+    /// Do not wait for them.
+    pub hurried: CancellationToken,
+}
 
 /// Runs until `shutdown`. After an error the process must exit: its store may be half-written.
-pub async fn run_broker(config: BrokerConfig, shutdown: CancellationToken) -> anyhow::Result<()> {
+pub async fn run_broker(config: BrokerConfig, shutdown: Shutdown) -> anyhow::Result<()> {
     let env = Env {
         disk: Arc::new(OsDisk),
         net: Arc::new(TcpNet),
@@ -34,11 +47,16 @@ pub async fn run_broker(config: BrokerConfig, shutdown: CancellationToken) -> an
     }
 }
 
-async fn run(env: &Env, config: BrokerConfig, shutdown: CancellationToken) -> anyhow::Result<()> {
+async fn run(env: &Env, config: BrokerConfig, shutdown: Shutdown) -> anyhow::Result<()> {
     let store_host = store_host(&config).await?;
-    let machine = Machine::open(env, store_options(&config))
+    let Some(machine) = shutdown
+        .asked
+        .run_until_cancelled(open_store(env, &config))
         .await
-        .context("cannot open the store")?;
+    else {
+        return Ok(());
+    };
+    let machine = machine.context("cannot open the store")?;
     let mut listeners = Vec::new();
     for (port, name) in [
         (config.listen_port, "listenPort"),
@@ -48,31 +66,19 @@ async fn run(env: &Env, config: BrokerConfig, shutdown: CancellationToken) -> an
         let listener = TcpListener::bind(addr).await;
         listeners.push(listener.with_context(|| format!("cannot listen on {addr} ({name})"))?);
     }
-    let replicator: Arc<dyn Replicator> = match &config.mode {
-        Mode::Single => SingleNode::start(env, machine.clone(), config.flush).await?,
-        Mode::Raft(raft) => {
-            let options = RaftOptions {
-                config: raft.clone(),
-                bind_address: config.bind_address,
-                leader_wait: config.leader_wait,
-            };
-            RaftNode::start(env, machine.clone(), options).await?
-        }
-    };
-    let policy = CheckpointPolicy {
-        interval: config.checkpoint_interval,
-        log_bytes: config.checkpoint_bytes,
-    };
+    let replicator = start_replicator(env, &config, machine.clone()).await?;
+    let (serving, background) = (CancellationToken::new(), CancellationToken::new());
+    tend_store(env, &config, &machine, &background);
     let options = ServerOptions {
         idle_timeout: config.connection_idle,
         ..ServerOptions::default()
     };
+    let grace = config.shutdown_grace;
     tracing::info!(
         "broker {} is serving clients at {}",
         config.broker_name,
         config.advertised_addr()
     );
-    let background = CancellationToken::new();
     let broker = Broker::start(
         config,
         store_host,
@@ -80,21 +86,32 @@ async fn run(env: &Env, config: BrokerConfig, shutdown: CancellationToken) -> an
         replicator.clone(),
         background.clone(),
     );
-
     let serve_on =
-        |listener| tokio::spawn(serve(listener, broker.clone(), options, shutdown.clone()));
-    tokio::select! {
-        _ = join_all(listeners.into_iter().map(serve_on)) => {}
-        error = machine.clone().keep_files(policy) => bail!("cannot write a checkpoint: {error}"),
-    }
+        |listener| tokio::spawn(serve(listener, broker.clone(), options, serving.clone()));
+    let servers: Vec<_> = listeners.into_iter().map(serve_on).collect();
+
+    shutdown.asked.cancelled().await;
+    broker.step_aside().await;
+    tracing::info!("stopping once clients have left, or in {grace:?}, or on another signal");
+    let _ = timeout(
+        grace,
+        shutdown.hurried.run_until_cancelled(broker.drained()),
+    )
+    .await;
+    serving.cancel();
+    join_all(servers).await;
     broker.finish().await;
     background.cancel();
-    replicator.shutdown().await;
-    machine
-        .checkpoint()
+    let close = async {
+        replicator.shutdown().await;
+        machine.checkpoint().await?;
+        machine.log().close().await;
+        std::io::Result::Ok(())
+    };
+    timeout(CLOSE_TIMEOUT, close)
         .await
-        .context("cannot write the last checkpoint")?;
-    machine.log().close().await;
+        .context("the disk does not answer")?
+        .context("cannot close the store")?;
     tracing::info!("stopped");
     Ok(())
 }
@@ -110,25 +127,70 @@ async fn store_host(config: &BrokerConfig) -> anyhow::Result<SocketAddr> {
         .with_context(unresolved)
 }
 
-fn store_options(config: &BrokerConfig) -> StoreOptions {
-    StoreOptions {
-        layout: Layout {
-            root: config.store_root.clone(),
-            log_dir: config.commit_log_dir.clone(),
+async fn open_store(env: &Env, config: &BrokerConfig) -> std::io::Result<Arc<Machine>> {
+    let layout = Layout {
+        root: config.store_root.clone(),
+        log_dir: config.commit_log_dir.clone(),
+    };
+    let identity = match &config.mode {
+        Mode::Single => Identity::Single,
+        Mode::Raft(raft) => Identity::Raft {
+            group: raft.group.clone(),
+            number: raft.own().number,
         },
-        identity: match &config.mode {
-            Mode::Single => Identity::Single,
-            Mode::Raft(raft) => Identity::Raft {
-                group: raft.group.clone(),
-                number: raft.own().number,
-            },
+    };
+    let disk = env.disk.clone();
+    let dir = Arc::new(blocking(move || Directory::open(disk, layout, identity)).await?);
+    let options = LogOptions {
+        segment_bytes: config.segment_bytes,
+        flush: match config.flush {
+            FlushMode::Sync => Flush::EveryGroup,
+            FlushMode::Async => Flush::Every(config.flush_interval),
         },
-        log: LogOptions {
-            segment_bytes: config.segment_bytes,
-            flush: match config.flush {
-                FlushMode::Sync => Flush::EveryGroup,
-                FlushMode::Async => Flush::Every(config.flush_interval),
-            },
-        },
+    };
+    match &config.mode {
+        Mode::Single => Machine::open(dir, options, env.fatal.clone()).await,
+        Mode::Raft(raft) => raft::open_store(env, dir, options, raft).await,
+    }
+}
+
+async fn start_replicator(
+    env: &Env,
+    config: &BrokerConfig,
+    machine: Arc<Machine>,
+) -> std::io::Result<Arc<dyn Replicator>> {
+    Ok(match &config.mode {
+        Mode::Single => {
+            SingleNode::start(env, machine, config.flush, config.disk_full_percent).await?
+        }
+        Mode::Raft(raft) => {
+            let options = RaftOptions {
+                config: raft.clone(),
+                bind_address: config.bind_address,
+                leader_wait: config.leader_wait,
+                disk_full_percent: config.disk_full_percent,
+            };
+            RaftNode::start(env, machine, options).await?
+        }
+    })
+}
+
+/// Starts checkpoints, the rebuilding of queues, and the scrubber.
+fn tend_store(env: &Env, config: &BrokerConfig, machine: &Arc<Machine>, until: &CancellationToken) {
+    let policy = CheckpointPolicy {
+        interval: config.checkpoint_interval,
+        log_bytes: config.checkpoint_bytes,
+    };
+    let (keeper, fatal) = (machine.clone().keep_files(policy), env.fatal.clone());
+    let keep = async move { fatal.raise(format!("writing the state failed: {}", keeper.await)) };
+    tokio::spawn(until.clone().run_until_cancelled_owned(keep));
+    tokio::spawn(
+        until
+            .clone()
+            .run_until_cancelled_owned(machine.clone().rebuild_damaged_queues()),
+    );
+    if config.scrub_bytes_per_second > 0 {
+        let scrub = machine.log().clone().scrub(config.scrub_bytes_per_second);
+        tokio::spawn(until.clone().run_until_cancelled_owned(scrub));
     }
 }

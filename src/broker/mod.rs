@@ -9,9 +9,11 @@ mod committer;
 mod consumers;
 mod groups;
 mod heartbeat;
+mod lifecycle;
 mod offsets;
 mod pull;
 mod registration;
+mod retention;
 mod send;
 mod status;
 mod topics;
@@ -19,8 +21,9 @@ mod topics;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use self::committer::Committer;
@@ -31,7 +34,7 @@ use crate::protocol::codes::{request, response};
 use crate::protocol::message::Malformed;
 use crate::protocol::{Command, Refusal};
 use crate::remoting::{ConnectionId, Handler, Reply};
-use crate::replication::{Batcher, BatcherOptions, Replicator, WriteError};
+use crate::replication::{Batcher, BatcherOptions, Census, Replicator, WriteError};
 use crate::state::{Machine, Refused};
 
 /// For requests other than sends and pulls, which have bounds of their own.
@@ -53,6 +56,10 @@ pub struct Broker {
     registrar: Registrar,
     pulls: pull::Limits,
     control_budget: Arc<Semaphore>,
+    census: watch::Receiver<Census>,
+    connections: AtomicUsize,
+    /// Cancelled when the node has begun to stop, and still serves the clients that it has.
+    leaving: CancellationToken,
     stopping: CancellationToken,
 }
 
@@ -73,6 +80,9 @@ impl Broker {
             store_host,
             machine,
             batcher: Batcher::start(replicator.clone(), options),
+            census: replicator.census(),
+            connections: AtomicUsize::new(0),
+            leaving: CancellationToken::new(),
             replicator,
             committer: Committer::default(),
             consumers: Consumers::default(),
@@ -85,6 +95,8 @@ impl Broker {
         broker.spawn(broker.clone().commit_offsets());
         broker.spawn(broker.clone().expire_consumers());
         broker.spawn(broker.clone().register());
+        broker.spawn(broker.clone().mark_anchors());
+        broker.spawn(broker.clone().trim_log());
         broker
     }
 
@@ -115,6 +127,7 @@ impl Broker {
             request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => self.all_group_configs().await,
             request::GET_TOPIC_STATS_INFO => self.topic_stats(request).await,
             request::GET_CONSUME_STATS => self.consume_stats(request).await,
+            request::MANAGE_GROUP => self.manage_group(request).await,
             request::GET_BROKER_RUNTIME_INFO => Ok(self.runtime_info()),
             other => Err(Refusal::new(
                 response::REQUEST_CODE_NOT_SUPPORTED,
@@ -165,7 +178,12 @@ impl Handler for Broker {
         }
     }
 
+    fn connected(self: &Arc<Self>) {
+        self.connections.fetch_add(1, Ordering::Relaxed);
+    }
+
     fn disconnected(self: &Arc<Self>, connection: ConnectionId) {
+        self.connections.fetch_sub(1, Ordering::Relaxed);
         self.announce_changes(self.consumers.remove_connection(connection));
     }
 }

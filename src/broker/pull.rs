@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::catalog::{FoundQueue, QueueName, find_topic, group_field};
 use super::heartbeat::tag_filter;
@@ -19,6 +19,8 @@ const MAX_OPEN_PULLS: usize = 100_000;
 /// Bounds the memory of responses that are being built.
 const MAX_CONCURRENT_FETCHES: usize = 16;
 const MAX_HOLD: Duration = Duration::from_secs(120);
+/// Keeps a consumer that cannot be steered away from spinning.
+const HOLD_WHILE_LEAVING: Duration = Duration::from_millis(100);
 
 mod flag {
     pub const COMMIT_OFFSET: i32 = 1;
@@ -133,6 +135,15 @@ impl Broker {
         })
     }
 
+    /// While this node is leaving: the id under which clients' routes list one that stays.
+    fn refuge(&self) -> Option<i64> {
+        let staying = self
+            .leaving
+            .is_cancelled()
+            .then(|| self.replicator.staying());
+        Some(i64::from(staying.flatten()?) + 1)
+    }
+
     async fn serve_pull(&self, pull: Pull, connection: &Connection) -> Handled {
         if self.config.permission & perm::READ == 0 {
             return Err(forbidden(
@@ -159,7 +170,10 @@ impl Broker {
                 .with("nextBeginOffset", next_offset)
                 .with("minOffset", bounds.start)
                 .with("maxOffset", bounds.end)
-                .with("suggestWhichBrokerId", group.broker_id)
+                .with(
+                    "suggestWhichBrokerId",
+                    self.refuge().unwrap_or(group.broker_id),
+                )
         };
         let moved = |to: u64, bounds: &Range<u64>| Command {
             remark: Some(format!(
@@ -200,7 +214,11 @@ impl Broker {
                     max_count: pull.max_count,
                     max_bytes: pull.max_bytes,
                 });
-                let fetched = fetched.await.map_err(unreadable)?;
+                let fetched = match fetched.await {
+                    // Retention took the messages while they were being read.
+                    Err(_) if find(&self.machine.view())?.bounds.start > offset => continue,
+                    other => other.map_err(unreadable)?,
+                };
                 offset = fetched.next_offset;
                 if !fetched.records.is_empty() {
                     return Ok(
@@ -211,13 +229,20 @@ impl Broker {
                     return Ok(respond(response::PULL_RETRY_IMMEDIATELY, offset, &bounds));
                 }
             }
+            #[cfg(feature = "planted-bugs")]
+            if crate::planted::bug("uncommitted-read")
+                && let Some(record) = self.machine.uncommitted_record(key, offset).await
+            {
+                return Ok(respond(response::SUCCESS, offset + 1, &bounds).with_body(record));
+            }
             held = true;
             if Instant::now() < pull.hold_until {
                 tokio::select! {
-                    () = arrival => continue,
-                    () = sleep_until(pull.hold_until) => {}
-                    () = connection.reading_ended() => {}
-                }
+                                    () = arrival => continue,
+                                    () = sleep_until(pull.hold_until) => {}
+                                    () = async { self.leaving.cancelled().await; sleep(HOLD_WHILE_LEAVING).await } => {}
+                () = connection.reading_ended() => {}
+                                }
             }
             let code = match offset == pull.offset as u64 {
                 true => response::PULL_NOT_FOUND,

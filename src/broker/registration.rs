@@ -96,13 +96,15 @@ impl Broker {
                     continue;
                 }
             }
+            let left = self.leaving.is_cancelled();
             metadata.mark_unchanged();
             self.registrar.advert.send_replace(self.advert(role));
             tokio::select! {
-                changed = roles.changed() => if changed.is_err() { return },
-                _ = metadata.changed(), if role.leads() => {}
-                () = sleep(if retry { RETRY_PAUSE } else { self.config.register_period }) => {}
-            }
+                            changed = roles.changed() => if changed.is_err() { return },
+                            () = self.leaving.cancelled(), if !left => {}
+            _ = metadata.changed(), if role.leads() => {}
+                            () = sleep(if retry { RETRY_PAUSE } else { self.config.register_period }) => {}
+                        }
         }
     }
 
@@ -110,6 +112,8 @@ impl Broker {
         let config = &self.config;
         let broker_id = match &config.mode {
             _ if role.standing == Standing::Joining => return None,
+            // The last node keeps its routes to the end, for want of any other.
+            _ if self.leaving.is_cancelled() && !role.leads() => return None,
             Mode::Raft(raft) if !role.leads() => u64::from(raft.own().number) + 1,
             _ => LEADER_ID,
         };
@@ -136,6 +140,15 @@ impl Broker {
             .with("bodyCrc32", RegisterBrokerBody::checksum(&body))
             .with("allTopics", true)
             .with("forwardsWrites", matches!(config.mode, Mode::Raft(_)))
+            .with(
+                "standbyRoutes",
+                if config.standby_routes {
+                    role.voters.saturating_sub(1)
+                } else {
+                    0
+                },
+            )
+            .with("groupAddress", &config.group_address)
             .with_body(body);
         Some(Advert {
             request,

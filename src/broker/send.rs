@@ -11,7 +11,7 @@ use crate::protocol::message::record::{self, Record, sys_flag};
 use crate::protocol::message::{names, properties};
 use crate::protocol::{Command, Refusal, perm};
 use crate::remoting::Reply;
-use crate::state::{Done, Image, Operation, TopicSettings, Write};
+use crate::state::{Done, Image, Operation, Placement, TopicSettings, Write};
 
 /// A batch grows when each of its messages gets a record header and the shared properties.
 const MAX_RECORDS_BYTES: usize = 32 << 20;
@@ -35,7 +35,6 @@ struct SendHeader<'a> {
 
 /// What the reply needs besides the outcome.
 struct Receipt {
-    queue_id: u32,
     record_sizes: Vec<usize>,
     unique_key: Option<String>,
 }
@@ -160,6 +159,16 @@ impl Broker {
                 "this broker takes no messages (brokerPermission)",
             ));
         }
+        if self.census.borrow().lacks_room() {
+            let (used, limit) = (
+                self.census.borrow().fullest_percent(),
+                self.config.disk_full_percent,
+            );
+            let remark = format!(
+                "the disk is full: {used}% is used, and the limit is {limit}% (diskSpaceWarningLevelRatio); free some space, or lower fileReservedTime"
+            );
+            return Err(Refusal::new(response::SERVICE_NOT_AVAILABLE, remark));
+        }
         let header = SendHeader::decode(request)?;
         let (size, limit) = (request.body.len(), self.config.max_message_bytes);
         if size > limit {
@@ -230,7 +239,6 @@ impl Broker {
         Ok((
             write,
             Receipt {
-                queue_id,
                 record_sizes,
                 unique_key,
             },
@@ -289,16 +297,17 @@ impl Broker {
     }
 
     fn acknowledge(&self, receipt: Receipt, done: Done) -> Handled {
-        let Done::Stored {
-            queue_offset,
-            mut position,
-        } = done
-        else {
+        let (Done::Stored(place) | Done::Duplicate(place)) = done else {
             return Err(Refusal::new(
                 response::SYSTEM_ERROR,
                 "the leader gave no offset",
             ));
         };
+        let Placement {
+            queue_id,
+            queue_offset,
+            mut position,
+        } = place;
         let mut ids = String::with_capacity(57 * receipt.record_sizes.len());
         for size in receipt.record_sizes {
             if !ids.is_empty() {
@@ -309,7 +318,7 @@ impl Broker {
         }
         let response = Command::success()
             .with("msgId", ids)
-            .with("queueId", receipt.queue_id)
+            .with("queueId", queue_id)
             .with("queueOffset", queue_offset)
             .with("MSG_REGION", &self.config.region_id)
             .with("TRACE_ON", true);

@@ -7,7 +7,7 @@ use super::{Broker, Handled, forbidden, invalid};
 use crate::protocol::body::{DataVersion, TopicConfig, TopicConfigTable};
 use crate::protocol::message::names::{self, AUTO_CREATE_TOPIC};
 use crate::protocol::{Command, Fields, Refusal, clip, perm};
-use crate::state::{Operation, State, TopicSettings};
+use crate::state::{DEDUPLICATE_ATTRIBUTE, Operation, State, TopicSettings};
 
 const MAX_ATTRIBUTE_BYTES: usize = 1024;
 const CLUSTER_TOPIC_QUEUES: u32 = 16;
@@ -95,6 +95,15 @@ fn requested_settings(
         let queues = settings.queue_count();
         return Err(invalid(format!(
             "{queues} queues are over the limit of {MAX_QUEUES_PER_TOPIC} per topic"
+        )));
+    }
+    if let Some(value) = settings.attributes.get(DEDUPLICATE_ATTRIBUTE)
+        && !settings.deduplicates()
+        && !value.eq_ignore_ascii_case("false")
+    {
+        return Err(invalid(format!(
+            "the attribute {DEDUPLICATE_ATTRIBUTE} must be true or false, not {:?}",
+            clip(value)
         )));
     }
     if settings.perm > MAX_PERM {

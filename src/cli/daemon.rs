@@ -42,7 +42,7 @@ pub async fn namesrv(args: NamesrvArgs) -> anyhow::Result<()> {
     if args.check {
         return print_settings(&config.effective());
     }
-    namesrv::run(config, signals::shutdown_token()?).await
+    namesrv::run(config, signals::listen()?.asked).await
 }
 
 pub async fn broker(args: BrokerArgs) -> anyhow::Result<()> {
@@ -50,7 +50,7 @@ pub async fn broker(args: BrokerArgs) -> anyhow::Result<()> {
     if args.check {
         return print_settings(&config.effective());
     }
-    server::run_broker(config, signals::shutdown_token()?).await
+    server::run_broker(config, signals::listen()?).await
 }
 
 pub fn show_warnings<T>(loaded: Loaded<T>) -> T {

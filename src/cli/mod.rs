@@ -3,6 +3,7 @@
 mod cluster;
 mod consume;
 mod daemon;
+mod member;
 mod produce;
 mod session;
 mod signals;
@@ -47,6 +48,12 @@ enum Action {
     Consume(consume::Args),
     /// Show each broker group's nodes and their roles
     Status(status::Args),
+    /// List, add, remove or replace a Raft group's nodes
+    #[command(subcommand)]
+    Member(member::MemberAction),
+    /// Move a Raft group's lead
+    #[command(subcommand)]
+    Leader(member::LeaderAction),
 }
 
 /// Runs the `keelmq` command with this process's arguments.
@@ -78,6 +85,8 @@ fn run(action: Action) -> anyhow::Result<()> {
             Action::Produce(args) => produce::run(args).await,
             Action::Consume(args) => unless_reader_left(consume::run(args).await),
             Action::Status(args) => status::run(args).await,
+            Action::Member(action) => member::member(action).await,
+            Action::Leader(action) => member::leader(action).await,
         }
     });
     // After a fatal fault a thread may be stuck on the disk for good.

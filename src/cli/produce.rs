@@ -13,6 +13,7 @@ use bytes::Bytes;
 
 use super::notice;
 use super::session::{CALL_TIMEOUT, Failure, Session, SessionArgs, leader_addr};
+use crate::protocol::body::STANDBY_INFIX;
 use crate::protocol::body::TopicRouteData;
 use crate::protocol::codes::request;
 use crate::protocol::frame::MAX_FRAME_BYTES;
@@ -214,7 +215,11 @@ fn pick_queue(route: &TopicRouteData, max_queues: u32, turn: u64) -> Option<(&st
     let writable = route
         .queue_datas
         .iter()
-        .filter(|queues| queues.perm & perm::WRITE != 0 && queues.write_queue_nums > 0);
+        .filter(|queues| queues.perm & perm::WRITE != 0 && queues.write_queue_nums > 0)
+        // This command re-reads routes, so it has no use for standby names.
+        .filter(|queues| {
+            queues.perm & perm::READ != 0 || !queues.broker_name.contains(STANDBY_INFIX)
+        });
     let brokers = writable.clone().count() as u64;
     let queues = writable.clone().nth(turn.checked_rem(brokers)? as usize)?;
     let queue_count = queues.write_queue_nums.min(max_queues);

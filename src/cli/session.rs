@@ -117,6 +117,10 @@ impl Session {
         }
     }
 
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
     pub fn forget_routes(&self) {
         self.routes.lock().clear();
     }

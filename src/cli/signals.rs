@@ -1,34 +1,38 @@
-//! SIGINT and SIGTERM: the first asks for an orderly stop, and another ends the process.
+//! SIGINT and SIGTERM: the first asks for an orderly stop, the second for a quick one, and the
+//! third ends the process.
 
 use std::io;
 use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use super::notice;
+use crate::server::Shutdown;
 
 /// One Ctrl-C reaches a broker twice: from the terminal, and from `keelmq cluster`.
 const ECHO_WINDOW: Duration = Duration::from_millis(250);
 
-pub fn shutdown_token() -> io::Result<CancellationToken> {
+pub fn listen() -> io::Result<Shutdown> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
-    let shutdown = CancellationToken::new();
-    let token = shutdown.clone();
+    let shutdown = Shutdown::default();
+    let Shutdown { asked, hurried } = shutdown.clone();
     tokio::spawn(async move {
-        let mut first = None;
+        let mut hurried_at: Option<Instant> = None;
         loop {
             tokio::select! {
                 _ = interrupt.recv() => {}
                 _ = terminate.recv() => {}
             }
-            shutdown.cancel();
-            if first.get_or_insert_with(Instant::now).elapsed() > ECHO_WINDOW {
-                notice("stopping at once on a second signal");
+            if !asked.is_cancelled() {
+                asked.cancel();
+            } else if hurried_at.get_or_insert_with(Instant::now).elapsed() <= ECHO_WINDOW {
+                hurried.cancel();
+            } else {
+                notice("stopping at once");
                 std::process::exit(1);
             }
         }
     });
-    Ok(token)
+    Ok(shutdown)
 }

@@ -82,7 +82,7 @@ async fn runtime_info(session: &Session, addr: &str) -> Result<KvTable, Failure>
 }
 
 /// A row's last cell is not padded, so a long one widens no column.
-fn align(rows: &[Vec<String>]) -> String {
+pub fn align(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         let cells = rows.iter().filter(|row| column + 1 < row.len());
         cells.map(|row| row[column].len()).max().unwrap_or(0)

@@ -125,3 +125,16 @@ pub fn reachable_ip(bind_address: IpAddr) -> IpAddr {
         })
         .map_or(Ipv4Addr::LOCALHOST.into(), |interface| interface.ip())
 }
+
+/// One `host:port`.
+pub struct Address;
+
+impl Kind<String> for Address {
+    fn parse(&self, text: &str) -> Result<String, String> {
+        parse_address(text)
+    }
+
+    fn show(&self, value: &String) -> String {
+        value.clone()
+    }
+}

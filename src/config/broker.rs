@@ -4,8 +4,10 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::address::Address;
 use super::address::{self, ALL_INTERFACES, Addresses, Host, Ip};
 use super::kinds::{Choice, FLAG, INT_MAX, Kind, MILLIS, MILLIS_OR_ZERO, Name, Number, SECONDS};
+use super::kinds::{Hours, HoursOfDay, OrEmpty};
 use super::leftovers::{self, Role};
 use super::path::{LocalPath, under_home};
 use super::raft::{self, RaftConfig};
@@ -45,6 +47,10 @@ settings! {
         bind_address: IpAddr = "bindAddress", Ip, ALL_INTERFACES;
         /// The host that clients are told to connect to: a name, or an IP without brackets.
         broker_host: String = "brokerIP1", Host, address::reachable_ip(bind_address).to_string();
+        /// An address that leads to any live node, or empty.
+        group_address: String = "groupAddress", OrEmpty(Address), String::new();
+        standby_routes: bool = "standbyRoutes", FLAG, false;
+        shutdown_grace: Duration = "shutdownGraceMillis", MILLIS_OR_ZERO, Duration::from_secs(35);
         register_period: Duration = "registerNameServerPeriod", MILLIS, Duration::from_secs(30);
         register_timeout: Duration = "registerBrokerTimeoutMills", MILLIS, Duration::from_secs(24);
 
@@ -56,6 +62,20 @@ settings! {
         flush_interval: Duration = "flushIntervalCommitLog", MILLIS, Duration::from_millis(500);
         checkpoint_interval: Duration = "checkpointIntervalMillis", MILLIS, Duration::from_secs(30);
         checkpoint_bytes: u64 = "checkpointIntervalBytes", Number(1, 1 << 40), 256 << 20;
+
+        retention: Duration = "fileReservedTime", Hours, Duration::from_secs(72 * 3600);
+        /// In local time.
+        delete_hours: Vec<u32> = "deleteWhen", HoursOfDay, vec![4];
+        clean_interval: Duration = "cleanResourceInterval", MILLIS, Duration::from_secs(10);
+        /// Above this, expired messages go at any hour.
+        disk_clean_percent: u8 = "diskMaxUsedSpaceRatio", Number(0, 100), 75;
+        /// Above this, unexpired messages go too, if `clean_forcibly`.
+        disk_force_percent: u8 = "diskSpaceCleanForciblyRatio", Number(1, 100), 85;
+        clean_forcibly: bool = "cleanFileForciblyEnable", FLAG, true;
+        /// From this on, sends are refused.
+        disk_full_percent: u8 = "diskSpaceWarningLevelRatio", Number(1, 100), 90;
+        /// 0 switches the scrubber off.
+        scrub_bytes_per_second: u64 = "scrubBytesPerSecond", Number(0, 1 << 40), 4 << 20;
 
         auto_create_topics: bool = "autoCreateTopicEnable", FLAG, true;
         auto_create_groups: bool = "autoCreateSubscriptionGroup", FLAG, true;

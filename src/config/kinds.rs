@@ -122,3 +122,79 @@ impl Kind<String> for Name {
         value.clone()
     }
 }
+
+/// Text that may be left empty, which means that it is not set.
+pub struct OrEmpty<K>(pub K);
+
+impl<K: Kind<String>> Kind<String> for OrEmpty<K> {
+    fn parse(&self, text: &str) -> Result<String, String> {
+        if text.is_empty() {
+            Ok(String::new())
+        } else {
+            self.0.parse(text)
+        }
+    }
+
+    fn show(&self, value: &String) -> String {
+        value.clone()
+    }
+}
+
+/// A count of hours, as in RocketMQ, or of the unit that follows it.
+pub struct Hours;
+
+const TIME_UNITS: [(char, u64); 4] = [('h', 3600), ('m', 60), ('s', 1), ('d', 86_400)];
+
+impl Kind<Duration> for Hours {
+    fn parse(&self, text: &str) -> Result<Duration, String> {
+        let lower = text.to_ascii_lowercase();
+        let with_unit = TIME_UNITS
+            .iter()
+            .find_map(|&(unit, seconds)| Some((lower.strip_suffix(unit)?.trim_end(), seconds)));
+        let (count, seconds) = with_unit.unwrap_or((text, 3600));
+        let count = Number(0, INT_MAX).parse(count).map_err(|_| {
+            expected(
+                "a whole number of hours, or one that ends in s, m, h or d",
+                text,
+            )
+        })?;
+        Ok(Duration::from_secs(u64::from(count) * seconds))
+    }
+
+    fn show(&self, value: &Duration) -> String {
+        match value.as_secs() {
+            seconds if seconds % 3600 == 0 => (seconds / 3600).to_string(),
+            seconds if seconds % 60 == 0 => format!("{}m", seconds / 60),
+            seconds => format!("{seconds}s"),
+        }
+    }
+}
+
+/// A list of hours of the day, or `*` for all.
+pub struct HoursOfDay;
+
+impl Kind<Vec<u32>> for HoursOfDay {
+    fn parse(&self, text: &str) -> Result<Vec<u32>, String> {
+        if text == "*" {
+            return Ok((0..24).collect());
+        }
+        let hours: Result<std::collections::BTreeSet<_>, _> =
+            items(text).map(|hour| Number(0, 23).parse(hour)).collect();
+        let hours = hours.ok().filter(|hours| !hours.is_empty());
+        Ok(hours
+            .ok_or_else(|| expected("hours from 0 to 23, such as 04;16, or *", text))?
+            .into_iter()
+            .collect())
+    }
+
+    fn show(&self, value: &Vec<u32>) -> String {
+        if value.len() == 24 {
+            return "*".into();
+        }
+        value
+            .iter()
+            .map(|hour| format!("{hour:02}"))
+            .collect::<Vec<_>>()
+            .join(";")
+    }
+}

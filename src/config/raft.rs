@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::address::parse_address;
 use super::broker::Mode;
+use super::kinds::OrEmpty;
 use super::kinds::{FLAG, Kind, MILLIS, Name, expected, items};
 use super::reader::Reader;
 use super::table::settings;
@@ -28,6 +29,16 @@ pub struct Peer {
 }
 
 impl Peer {
+    /// Reads an item of `dLegerPeers`.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        parse_peer(text)
+    }
+
+    /// The number in a name such as `n2`.
+    pub fn parse_number(name: &str) -> Result<u32, String> {
+        parse_peer_name(name).map(|(_, number)| number)
+    }
+
     pub fn port(&self) -> u16 {
         let port = self
             .addr
@@ -44,6 +55,8 @@ settings! {
         self_name: String = "dLegerSelfId", PeerName, String::new();
         /// Sorted by number. Numbers and addresses are unique.
         peers: Vec<Peer> = "dLegerPeers", Peers, Vec::new();
+        /// The name of the node that should lead whenever it can, or empty.
+        preferred_leader_name: String = "preferredLeaderId", OrEmpty(PeerName), String::new();
         heartbeat: Duration = "raftHeartbeatMillis", MILLIS, Duration::from_millis(50);
         election_min: Duration = "raftElectionMinMillis", MILLIS, Duration::from_millis(150);
         election_max: Duration = "raftElectionMaxMillis", MILLIS, Duration::from_millis(300);
@@ -111,6 +124,14 @@ impl RaftConfig {
             .expect("loading checks that dLegerSelfId is in dLegerPeers")
     }
 
+    pub fn others(&self) -> impl Iterator<Item = &Peer> {
+        self.peers.iter().filter(|peer| peer.name != self.self_name)
+    }
+
+    pub fn preferred_leader(&self) -> Option<u32> {
+        Peer::parse_number(&self.preferred_leader_name).ok()
+    }
+
     /// A node that `dLegerPeers` does not list goes by the usual letter.
     pub fn name_of(&self, number: u32) -> String {
         let listed = self.peers.iter().find(|peer| peer.number == number);
@@ -122,6 +143,16 @@ impl RaftConfig {
     }
 
     fn check_membership(&self, file: &mut Reader) {
+        let preferred = &self.preferred_leader_name;
+        if !preferred.is_empty()
+            && !self.peers.is_empty()
+            && self.peers.iter().all(|peer| peer.name != *preferred)
+        {
+            file.fault(
+                "preferredLeaderId",
+                format!("{preferred} is not in dLegerPeers"),
+            );
+        }
         if self.peers.is_empty() {
             file.fault(
                 "dLegerPeers",

@@ -21,6 +21,21 @@ pub trait Disk: Send + Sync {
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
     /// Keeps other processes out of a directory until the result is dropped.
     fn lock_dir(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>>;
+    /// Of the file system that holds `path`.
+    fn space(&self, path: &Path) -> io::Result<Space>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub used: u64,
+    pub available: u64,
+}
+
+impl Space {
+    /// Rounded up, as `df` shows it.
+    pub fn used_percent(self) -> u8 {
+        (u128::from(self.used) * 100).div_ceil(u128::from(self.used + self.available).max(1)) as u8
+    }
 }
 
 pub trait DiskFile: Send + Sync {
@@ -29,6 +44,8 @@ pub trait DiskFile: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     /// Writes all of `parts`, back to back.
     fn write_at(&self, parts: &[&[u8]], offset: u64) -> io::Result<()>;
+    /// Claims blocks for the first `len` bytes.
+    fn allocate(&self, len: u64) -> io::Result<()>;
     fn cut(&self, len: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
 }
@@ -103,6 +120,15 @@ impl Disk for OsDisk {
         Ok(names)
     }
 
+    fn space(&self, path: &Path) -> io::Result<Space> {
+        let stat =
+            rustix::fs::statvfs(path).map_err(|errno| failed("measure", path)(errno.into()))?;
+        Ok(Space {
+            used: stat.f_blocks.saturating_sub(stat.f_bfree) * stat.f_frsize,
+            available: stat.f_bavail * stat.f_frsize,
+        })
+    }
+
     fn lock_dir(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
         let lock = open_file(&path.join("LOCK"), true)?;
         match lock.file.try_lock() {
@@ -124,7 +150,12 @@ impl DiskFile for OsFile {
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let read = self.file.read_exact_at(buffer, offset);
-        read.map_err(failed("read", &self.path))
+        // A sector that cannot be read is damage, like one that reads wrong.
+        let classify = |error: io::Error| match rustix::io::Errno::from_io_error(&error) {
+            Some(rustix::io::Errno::IO) => io::Error::new(io::ErrorKind::InvalidData, error),
+            _ => error,
+        };
+        read.map_err(classify).map_err(failed("read", &self.path))
     }
 
     fn write_at(&self, parts: &[&[u8]], mut offset: u64) -> io::Result<()> {
@@ -142,6 +173,12 @@ impl DiskFile for OsFile {
             IoSlice::advance_slices(&mut rest, written);
         }
         Ok(())
+    }
+
+    fn allocate(&self, len: u64) -> io::Result<()> {
+        let allocated =
+            rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, len);
+        allocated.map_err(|errno| failed("allocate", &self.path)(errno.into()))
     }
 
     fn cut(&self, len: u64) -> io::Result<()> {

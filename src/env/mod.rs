@@ -10,7 +10,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-pub use disk::{Disk, DiskFile, OsDisk};
+pub use disk::{Disk, DiskFile, OsDisk, Space};
 pub use fatal::Fatal;
 pub use net::{Listener, Net, Stream, TcpNet};
 

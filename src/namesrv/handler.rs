@@ -122,13 +122,19 @@ impl NameServer {
     }
 
     fn route(&self, topic: &str) -> Outcome {
-        let mut route = self.routes.read().route(topic).ok_or_else(|| {
-            let remark = format!("no live broker has the topic {:?}", clip(topic));
-            Refusal::new(response::TOPIC_NOT_EXIST, remark)
-        })?;
-        if self.order_message_enable {
-            route.order_topic_conf = self.kv.get(ORDER_TOPIC_CONFIG, topic);
-        }
+        let order = self
+            .order_message_enable
+            .then(|| self.kv.get(ORDER_TOPIC_CONFIG, topic))
+            .flatten();
+        let mut route = self
+            .routes
+            .read()
+            .route(topic, order.is_some())
+            .ok_or_else(|| {
+                let remark = format!("no live broker has the topic {:?}", clip(topic));
+                Refusal::new(response::TOPIC_NOT_EXIST, remark)
+            })?;
+        route.order_topic_conf = order;
         Ok(Command::success().with_json(&route))
     }
 
@@ -158,6 +164,10 @@ impl NameServer {
                 .map_or(DEFAULT_LEASE, Duration::from_millis),
             all_topics: fields.flag("allTopics"),
             forwards_writes: fields.flag("forwardsWrites"),
+            standby_routes: fields.optional("standbyRoutes")?.unwrap_or(0),
+            group_address: fields
+                .get("groupAddress")
+                .filter(|address| !address.is_empty()),
             topics: registration_body(request)?.topics,
         };
         let leader = self

@@ -29,6 +29,9 @@ pub mod request {
     pub const GET_SUBSCRIPTIONGROUP_CONFIG: i32 = 352;
     pub const LITE_PULL_MESSAGE: i32 = 361;
 
+    /// keelmq's own: members of a Raft group, and its lead.
+    pub const MANAGE_GROUP: i32 = 9100;
+
     // To a name server.
     pub const PUT_KV_CONFIG: i32 = 100;
     pub const GET_KV_CONFIG: i32 = 101;

@@ -29,6 +29,9 @@ pub trait Handler: Send + Sync + 'static {
     /// slow handler push back. Move `reply` to another task for work that should not hold them up.
     fn handle(self: &Arc<Self>, request: Command, reply: Reply) -> impl Future<Output = ()> + Send;
 
+    /// Called once for each connection, before its first `handle`.
+    fn connected(self: &Arc<Self>) {}
+
     /// The connection will bring no more requests. Called once, after its last `handle` returned.
     fn disconnected(self: &Arc<Self>, connection: ConnectionId);
 }
@@ -128,6 +131,7 @@ async fn run_session<H: Handler>(
         // The peer has left already.
         return;
     };
+    handler.connected();
     let ending = read_requests(&connection, &mut reader, &handler, options, &shutdown).await;
     tracing::debug!(peer = %connection.peer_addr(), ?ending, "connection ends");
     connection.end_reading();

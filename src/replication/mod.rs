@@ -4,6 +4,7 @@
 //! it decides where a write goes and when it counts as committed.
 
 mod batcher;
+mod health;
 pub mod raft;
 pub mod single;
 
@@ -11,9 +12,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub use batcher::{Batcher, BatcherOptions};
+pub use health::{Census, Health};
 
 use crate::env::Clock;
 use crate::state::{self, Outcome, Write};
@@ -28,8 +31,48 @@ pub trait Replicator: Send + Sync {
 
     fn role(&self) -> watch::Receiver<Role>;
 
+    fn census(&self) -> watch::Receiver<Census>;
+
+    /// Takes the next step of a change to the group.
+    fn manage(&self, change: GroupChange) -> BoxFuture<'_, Result<Progress, WriteError>>;
+
+    /// Announces that this node is stopping, and passes the lead on if it can.
+    fn hand_over(&self) -> BoxFuture<'_, ()>;
+
+    /// The number of another node that is up and not stopping.
+    fn staying(&self) -> Option<u32>;
+
     /// Stops appending and applying.
     fn shutdown(&self) -> BoxFuture<'_, ()>;
+}
+
+/// Nodes go by their numbers in `dLegerPeers`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum GroupChange {
+    List,
+    Add { number: u32, addr: String },
+    Remove { number: u32 },
+    Replace { number: u32 },
+    TransferLead { number: u32 },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Progress {
+    Done(Vec<MemberInfo>),
+    /// Ask again.
+    Working(String),
+    Refused(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MemberInfo {
+    pub name: String,
+    pub addr: String,
+    pub voter: bool,
+    pub leads: bool,
+    /// `None`, like `health`, if the node does not answer.
+    pub applied: Option<u64>,
+    pub health: Option<Health>,
 }
 
 pub enum Submission {
@@ -61,6 +104,7 @@ pub struct Role {
     pub term: u64,
     /// The leader's number in `dLegerPeers`.
     pub leader: Option<u32>,
+    pub voters: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

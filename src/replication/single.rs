@@ -6,7 +6,12 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
-use super::{Replicator, Role, Sealer, Standing, Submission, WriteError};
+use tokio_util::sync::CancellationToken;
+
+use super::health::{SAMPLE_INTERVAL, Vitals};
+use super::{
+    Census, GroupChange, Progress, Replicator, Role, Sealer, Standing, Submission, WriteError,
+};
 use crate::config::FlushMode;
 use crate::env::Env;
 use crate::state::{Machine, Outcome, Write};
@@ -24,6 +29,8 @@ pub struct SingleNode {
     /// Locked while appending, which gives the log its one writer. `None` once shut down.
     to_apply: Mutex<Option<mpsc::Sender<Job>>>,
     role: watch::Sender<Role>,
+    census: watch::Receiver<Census>,
+    stopping: CancellationToken,
 }
 
 impl SingleNode {
@@ -31,16 +38,32 @@ impl SingleNode {
         env: &Env,
         machine: Arc<Machine>,
         flush: FlushMode,
+        disk_full_percent: u8,
     ) -> io::Result<Arc<Self>> {
         // With no peer to contradict it, whatever survived in the log is committed.
         machine.replay_to(machine.log().end().position).await?;
         let (to_apply, jobs) = mpsc::channel(APPLY_QUEUE_ENTRIES);
-        let (applier, fatal) = (machine.clone(), env.fatal.clone());
-        tokio::spawn(async move {
-            if let Err(error) = apply_in_order(&applier, jobs, flush).await {
+        let vitals = Vitals::new(machine.clone(), env.clock.clone(), disk_full_percent).await;
+        let (counted, census) = watch::channel(census_of(&vitals));
+        let (worker, fatal, stopping) =
+            (machine.clone(), env.fatal.clone(), CancellationToken::new());
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(async move {
+            let count = async {
+                loop {
+                    tokio::time::sleep(SAMPLE_INTERVAL).await;
+                    counted.send_replace(census_of(&vitals));
+                }
+            };
+            let ended = tokio::select! {
+            ended = apply_in_order(&worker, jobs, flush) => ended,
+            ended = purge_to_base(&worker) => ended,
+            () = vitals.clone().watch_disk() => Ok(()),
+            () = count => Ok(()),
+            };
+            if let Err(error) = ended {
                 fatal.raise(error);
             }
-        });
+        }));
         Ok(Arc::new(Self {
             machine,
             sealer: Sealer::new(env.clock.clone()),
@@ -49,7 +72,10 @@ impl SingleNode {
                 standing: Standing::Single,
                 term: EPOCH,
                 leader: None,
+                voters: 1,
             }),
+            census,
+            stopping,
         }))
     }
 
@@ -79,6 +105,22 @@ impl SingleNode {
         room.send((frame.ok_or(stopping)?, done));
         Ok(applied)
     }
+}
+
+fn census_of(vitals: &Vitals) -> Census {
+    Census {
+        heard: vec![vitals.now()],
+        voters: 1,
+    }
+}
+
+async fn purge_to_base(machine: &Machine) -> io::Result<()> {
+    let mut bases = machine.watch_base();
+    while bases.changed().await.is_ok() {
+        let base = *bases.borrow_and_update();
+        machine.log().purge(base).await?;
+    }
+    Ok(())
 }
 
 async fn apply_in_order(
@@ -118,7 +160,30 @@ impl Replicator for SingleNode {
         self.role.subscribe()
     }
 
+    fn census(&self) -> watch::Receiver<Census> {
+        self.census.clone()
+    }
+
+    fn manage(&self, _: GroupChange) -> BoxFuture<'_, Result<Progress, WriteError>> {
+        Box::pin(async {
+            Ok(Progress::Refused(
+                "this broker runs alone; it has no Raft group".into(),
+            ))
+        })
+    }
+
+    fn hand_over(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
+    fn staying(&self) -> Option<u32> {
+        None
+    }
+
     fn shutdown(&self) -> BoxFuture<'_, ()> {
-        Box::pin(async { drop(self.to_apply.lock().await.take()) })
+        Box::pin(async {
+            self.to_apply.lock().await.take();
+            self.stopping.cancel();
+        })
     }
 }

@@ -2,10 +2,11 @@
 
 use std::io;
 
+use super::dedup::{Fingerprint, Placement};
 use super::entry::Entry;
-use super::{Done, Operation, Outcome, Refused, State, Topic, TopicSettings};
+use super::{AnchorMark, Done, Operation, Outcome, Refused, State, Topic, TopicSettings};
 use crate::protocol::message::properties;
-use crate::protocol::message::record::Record;
+use crate::protocol::message::record::{self, Record};
 use crate::store::log::{Extent, Frame, Position};
 use crate::store::queue::{QueueKey, Slot};
 
@@ -15,6 +16,8 @@ pub struct Effects {
     /// One for each operation.
     pub outcomes: Vec<Outcome>,
     pub slots: Vec<(QueueKey, u64, Slot)>,
+    /// The state after this entry is an anchor.
+    pub anchor: bool,
 }
 
 impl State {
@@ -24,17 +27,36 @@ impl State {
         let entry = Entry::parse(payload)?;
         let mut effects = Effects::default();
         self.mix(frame.payload.crc().into());
+        self.recent_sends.expire(entry.millis);
         for (operation, records) in entry.operations {
-            let position = frame.payload_position() + records.start as u64;
-            let outcome = match operation {
-                Operation::Append => self.append(&payload[records], position, &mut effects),
-                other => {
-                    self.change(other);
-                    Ok(Done::Changed)
+            let mut outcome = Ok(Done::Changed);
+            match operation {
+                Operation::Append => {
+                    let position = frame.payload_position() + records.start as u64;
+                    let kept = effects.slots.len();
+                    outcome = self.append(
+                        &payload[records],
+                        position,
+                        entry.millis,
+                        &mut effects.slots,
+                    );
+                    if !matches!(outcome, Ok(Done::Stored(_))) {
+                        effects.slots.truncate(kept);
+                    }
                 }
-            };
+                Operation::Anchor { .. } if effects.anchor => {}
+                Operation::Anchor { millis } => {
+                    self.anchors.push(AnchorMark {
+                        end: frame.end(),
+                        millis,
+                    });
+                    effects.anchor = true;
+                }
+                Operation::Trim { index } => self.trim(index),
+                other => self.change(other),
+            }
             self.mix(match outcome {
-                Ok(Done::Stored { queue_offset, .. }) => queue_offset,
+                Ok(Done::Stored(place) | Done::Duplicate(place)) => place.queue_offset,
                 Ok(Done::Changed) => self.metadata_version,
                 Err(_) => u64::MAX,
             });
@@ -43,24 +65,16 @@ impl State {
         Ok(effects)
     }
 
-    /// FNV-1a's step, on words.
     fn mix(&mut self, word: u64) {
         self.digest = (self.digest.rotate_left(5) ^ word).wrapping_mul(0x0100_0000_01b3);
     }
 
-    fn append(&mut self, records: &[u8], position: Position, effects: &mut Effects) -> Outcome {
-        let kept = effects.slots.len();
-        let outcome = self.index_records(records, position, &mut effects.slots);
-        if outcome.is_err() {
-            effects.slots.truncate(kept);
-        }
-        outcome
-    }
-
-    fn index_records(
+    /// Unless it stores the records, the slots that it added must be dropped.
+    fn append(
         &mut self,
         records: &[u8],
         position: Position,
+        millis: i64,
         slots: &mut Vec<(QueueKey, u64, Slot)>,
     ) -> Outcome {
         let parse = |bytes| Record::parse(bytes).map_err(|cause| Refused::Malformed(cause.0));
@@ -68,39 +82,64 @@ impl State {
         let (name, queue_id) = (record.topic, record.queue_id);
         let topic = self.topics.get_mut(name).ok_or(Refused::NoSuchTopic)?;
         topic.check_writable(queue_id)?;
-        let queue_offset = topic.end(queue_id);
-        let mut start = 0;
-        for offset in queue_offset.. {
-            let end = records.len() - rest.len();
+        let place = Placement {
+            queue_id,
+            queue_offset: topic.end(queue_id),
+            position,
+        };
+        let mut fingerprint = topic
+            .settings
+            .deduplicates()
+            .then(|| Fingerprint::new(topic.id));
+        let (mut start, mut offset) = (0, place.queue_offset);
+        loop {
+            let bytes = &records[start..records.len() - rest.len()];
             let extent = Extent {
                 position: position + start as u64,
-                len: (end - start) as u32,
-                crc: crc32fast::hash(&records[start..end]),
+                len: bytes.len() as u32,
+                crc: crc32fast::hash(bytes),
             };
             let tag = properties::get(record.properties, properties::TAGS);
             let tag_hash = tag.map_or(0, properties::tag_hash);
             slots.push((topic.key(queue_id), offset, Slot { extent, tag_hash }));
+            // A message that is sent again for another round of consumption keeps its key.
+            fingerprint = fingerprint
+                .filter(|_| record.reconsume_times == 0)
+                .and_then(|so_far| {
+                    let key = properties::get(record.properties, properties::UNIQ_KEY)?;
+                    Some(so_far.and(key.as_bytes()).and(&bytes[record::BODY_CRC]))
+                });
+            (start, offset) = (start + bytes.len(), offset + 1);
             if rest.is_empty() {
-                if let Some(queue_end) = topic.ends.get_mut(queue_id as usize) {
-                    *queue_end = offset + 1;
-                }
                 break;
             }
             (record, rest) = parse(rest)?;
             if (record.topic, record.queue_id) != (name, queue_id) {
                 return Err(Refused::Malformed("they name more than one queue".into()));
             }
-            start = end;
         }
-        Ok(Done::Stored {
-            queue_offset,
-            position,
-        })
+        if let Some(first) =
+            fingerprint.and_then(|send| self.recent_sends.first_copy(send, place, millis))
+        {
+            return Ok(Done::Duplicate(first));
+        }
+        if let Some(end) = topic.ends.get_mut(queue_id as usize) {
+            *end = offset;
+        }
+        Ok(Done::Stored(place))
+    }
+
+    /// A deposed leader's late trim names an anchor that is gone, and does nothing.
+    fn trim(&mut self, index: u64) {
+        if let Some(at) = self.anchors.iter().position(|mark| mark.index() == index) {
+            self.trimmed = self.anchors[at].end;
+            self.anchors.drain(..=at);
+        }
     }
 
     fn change(&mut self, operation: Operation) {
         match operation {
-            Operation::Append => return,
+            Operation::Append | Operation::Anchor { .. } | Operation::Trim { .. } => return,
             Operation::EnsureTopic { name, .. } if self.topics.contains_key(&name) => return,
             Operation::EnsureGroup { name, .. } if self.groups.contains_key(&name) => return,
             Operation::PutTopic { name, settings } | Operation::EnsureTopic { name, settings } => {

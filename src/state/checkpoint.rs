@@ -1,5 +1,4 @@
-//! State files. A checkpoint (`state/<index>.ckpt`) spares a restart the replay before it.
-//! The base anchor (`state/base`) is the state at the start of a log that has been purged.
+//! Checkpoints (`state/<index>.ckpt`), each of which spares a restart the replay before it.
 //!
 //! Invariant: the log and the consume queues are synced past a checkpoint before it appears.
 
@@ -11,10 +10,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::anchor::read_base;
 use super::{Image, Machine};
 use crate::env::blocking;
 use crate::store::Directory;
-use crate::store::log::{Boundary, Position};
+use crate::store::log::{self, Boundary, Position};
 use crate::store::queue::ConsumeQueues;
 use crate::store::small_file::{SmallFile, list_numbered, numbered};
 
@@ -30,12 +30,17 @@ pub struct CheckpointPolicy {
 
 pub struct StateFiles {
     /// Where the newest checkpoint, or the base anchor, stands.
-    saved: Boundary,
+    pub(super) saved: Boundary,
+    /// A trim point whose anchor could not be read.
+    pub(super) lost_anchor: Option<Boundary>,
 }
 
 impl StateFiles {
     pub fn at(saved: Boundary) -> Self {
-        Self { saved }
+        Self {
+            saved,
+            lost_anchor: None,
+        }
     }
 }
 
@@ -50,19 +55,34 @@ fn checkpoint_path(dir: &Directory, index: u64) -> PathBuf {
     dir.path("state").join(numbered(index, "ckpt"))
 }
 
-fn base_path(dir: &Directory) -> PathBuf {
-    dir.path("state").join("base")
-}
-
 fn checkpoints(dir: &Directory) -> io::Result<Vec<u64>> {
     list_numbered(&*dir.disk, &dir.path("state"), "ckpt")
 }
 
-fn read_base(dir: &Directory) -> io::Result<Option<Image>> {
-    match Image::read(&*dir.disk, &base_path(dir)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
+pub(super) fn remove_checkpoints(dir: &Directory, kept: usize) -> io::Result<()> {
+    checkpoints(dir)?
+        .iter()
+        .rev()
+        .skip(kept)
+        .try_for_each(|&old| dir.disk.remove(&checkpoint_path(dir, old)))
+}
+
+/// Lets the next start cut the log at `position`. Safe only once another copy of the rest is
+/// certain.
+pub async fn give_up_log_after(dir: Arc<Directory>, position: Position) -> io::Result<()> {
+    blocking(move || {
+        for path in checkpoints(&dir)?
+            .into_iter()
+            .map(|index| checkpoint_path(&dir, index))
+        {
+            if !Image::read(&*dir.disk, &path).is_ok_and(|image| image.end.position <= position) {
+                dir.disk.remove(&path)?;
+            }
+        }
+        dir.disk.sync_dir(&dir.path("state"))?;
+        log::give_up_after(&dir, position)
+    })
+    .await
 }
 
 /// Finds the newest state whose consume queues are whole. Replay rebuilds the rest.
@@ -74,7 +94,10 @@ pub fn restore(dir: &Directory, queues: &ConsumeQueues) -> io::Result<Restored> 
         image: base,
         synced: Position::default(),
     };
-    for index in checkpoints(dir)?.into_iter().rev() {
+    let after_base = checkpoints(dir)?
+        .into_iter()
+        .filter(|&index| index >= restored.base.next_index());
+    for index in after_base.rev().collect::<Vec<_>>() {
         let checked =
             Image::read(&*dir.disk, &checkpoint_path(dir, index)).and_then(|mut image| {
                 restored.synced = restored.synced.max(image.end.position);
@@ -85,11 +108,11 @@ pub fn restore(dir: &Directory, queues: &ConsumeQueues) -> io::Result<Restored> 
                 Ok(image)
             });
         match checked {
-            Ok(image) if image.end.next_index() > restored.base.next_index() => {
+            Ok(image) => {
                 restored.image = image;
                 break;
             }
-            Ok(_) => break,
+
             Err(error) if error.kind() == io::ErrorKind::Unsupported => return Err(error),
             Err(error) => {
                 tracing::warn!("replaying the log from before checkpoint {index}: {error}")
@@ -100,7 +123,7 @@ pub fn restore(dir: &Directory, queues: &ConsumeQueues) -> io::Result<Restored> 
 }
 
 impl Machine {
-    /// Writes slots and checkpoints as the log grows. Returns only if that fails.
+    /// Writes slots, checkpoints and anchors as the log grows. Returns only if that fails.
     pub async fn keep_files(self: Arc<Self>, policy: CheckpointPolicy) -> io::Error {
         let mut last = Instant::now();
         loop {
@@ -115,14 +138,15 @@ impl Machine {
             } else {
                 Ok(())
             };
-            if let Err(error) = done {
+            if let Err(error) = done.and(self.follow_trim().await) {
                 return error;
             }
         }
     }
 
     pub(super) async fn write_slots(self: &Arc<Self>) -> io::Result<()> {
-        self.with_files(|machine, _| machine.queues.write()).await
+        self.with_files(|machine, _| machine.save_anchors().and_then(|()| machine.queues.write()))
+            .await
     }
 
     pub async fn checkpoint(self: &Arc<Self>) -> io::Result<()> {
@@ -134,17 +158,13 @@ impl Machine {
                 return Ok(());
             }
             let dir = &machine.dir;
+            machine.save_anchors()?;
             machine.queues.sync()?;
             machine.log.save_indexes(image.end)?;
-            image.replace(
-                &*dir.disk,
-                &checkpoint_path(dir, image.end.next_index() - 1),
-            )?;
+            image.replace(&*dir.disk, &checkpoint_path(dir, image.index()))?;
             files.saved = image.end;
 
-            for &old in checkpoints(dir)?.iter().rev().skip(CHECKPOINTS_KEPT) {
-                dir.disk.remove(&checkpoint_path(dir, old))?;
-            }
+            remove_checkpoints(dir, CHECKPOINTS_KEPT)?;
             let live: BTreeSet<_> = image.state.topics.values().map(|topic| topic.id).collect();
             let deleted = |id| id < image.state.next_topic_id && !live.contains(&id);
             machine.queues.remove_topics(deleted)
@@ -152,40 +172,7 @@ impl Machine {
         .await
     }
 
-    pub async fn base_anchor(self: &Arc<Self>) -> io::Result<Option<Image>> {
-        self.with_files(|machine, _| read_base(&machine.dir)).await
-    }
-
-    /// Makes the present state the base anchor, so that the log before it may be purged.
-    pub async fn anchor_here(self: &Arc<Self>) -> io::Result<Image> {
-        let anchor = self.view().clone().into_anchor();
-        self.with_files(move |machine, _| {
-            anchor.replace(&*machine.dir.disk, &base_path(&machine.dir))?;
-            machine.image.write().floors = anchor.floors.clone();
-            Ok(anchor)
-        })
-        .await
-    }
-
-    /// Replaces the state with a peer's base anchor, which is ahead of it. Apply is idle.
-    pub async fn install(self: &Arc<Self>, anchor: Image) -> io::Result<()> {
-        self.with_files(move |machine, files| {
-            let dir = &machine.dir;
-            anchor.replace(&*dir.disk, &base_path(dir))?;
-            files.saved = anchor.end;
-            *machine.image.write() = anchor;
-            for old in checkpoints(dir)? {
-                dir.disk.remove(&checkpoint_path(dir, old))?;
-            }
-            machine.queues.remove_topics(|_| true)
-        })
-        .await?;
-        self.announce();
-        self.wake_all_readers();
-        Ok(())
-    }
-
-    async fn with_files<T: Send + 'static>(
+    pub(super) async fn with_files<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self, &mut StateFiles) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {

@@ -42,6 +42,8 @@ pub fn seal(writes: &[Write], now_millis: i64) -> io::Result<Payload> {
 }
 
 pub struct Entry {
+    /// The leader's wall clock: the only time that apply may read.
+    pub millis: i64,
     /// Each with the place of its records in the payload.
     pub operations: Vec<(Operation, Range<usize>)>,
 }
@@ -50,7 +52,7 @@ impl Entry {
     pub fn parse(payload: &[u8]) -> io::Result<Self> {
         let cut_short = || invalid_data("the entry is cut short");
         let (mut head, rest) = payload.split_at_checked(12).ok_or_else(cut_short)?;
-        head.advance(8);
+        let millis = head.get_i64();
         let encoded = rest.get(..head.get_u32() as usize).ok_or_else(cut_short)?;
         let mut end = 12 + encoded.len();
         let place = |(operation, len): (Operation, u32)| {
@@ -65,6 +67,6 @@ impl Entry {
         if end != payload.len() {
             return Err(invalid_data("the entry's records do not fill it"));
         }
-        Ok(Self { operations })
+        Ok(Self { millis, operations })
     }
 }

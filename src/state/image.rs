@@ -34,6 +34,11 @@ impl SmallFile for Image {
 }
 
 impl Image {
+    /// The index of the last entry applied.
+    pub fn index(&self) -> u64 {
+        self.end.next_index().saturating_sub(1)
+    }
+
     /// The offsets that can be read from a queue.
     pub fn bounds(&self, topic: &Topic, queue_id: u32) -> Range<u64> {
         self.floor(topic.key(queue_id))..topic.end(queue_id)

@@ -11,21 +11,15 @@ use super::apply::Effects;
 use super::checkpoint::{self, StateFiles};
 use super::{Image, Outcome};
 use crate::codec::{self, invalid_data};
-use crate::env::{Env, blocking};
+use crate::env::{Fatal, blocking};
+use crate::store::Directory;
 use crate::store::log::{Boundary, CommitLog, Frame, Kind, LogOptions, Position};
 use crate::store::queue::{ConsumeQueues, QueueKey};
-use crate::store::{Directory, Identity, Layout};
 
 /// Apply stops to write slots itself if the background task falls this far behind.
 const MAX_UNWRITTEN_SLOTS: usize = 1 << 19;
-const REPLAY_READ_BYTES: u64 = 1 << 20;
-
-#[derive(Clone, Debug)]
-pub struct StoreOptions {
-    pub layout: Layout,
-    pub identity: Identity,
-    pub log: LogOptions,
-}
+const MAX_UNSAVED_ANCHORS: usize = 4;
+pub(super) const REPLAY_READ_BYTES: u64 = 1 << 20;
 
 pub struct Machine {
     pub(super) dir: Arc<Directory>,
@@ -34,6 +28,8 @@ pub struct Machine {
     pub(super) image: RwLock<Image>,
     /// Held for all work on state and queue files.
     pub(super) files: Arc<tokio::sync::Mutex<StateFiles>>,
+    pub(super) unsaved_anchors: Mutex<Vec<Image>>,
+    pub(super) base: watch::Sender<Boundary>,
     applied: watch::Sender<Boundary>,
     metadata_version: watch::Sender<u64>,
     /// Dropping a sender wakes the readers of its queue.
@@ -42,32 +38,36 @@ pub struct Machine {
 
 impl Machine {
     /// Opens the store, and applies what its log is known to have committed.
-    pub async fn open(env: &Env, options: StoreOptions) -> io::Result<Arc<Self>> {
-        let (disk, fatal) = (env.disk.clone(), env.fatal.clone());
-        let (machine, base) = blocking(move || {
-            let dir = Arc::new(Directory::open(disk, options.layout, options.identity)?);
+    pub async fn open(
+        dir: Arc<Directory>,
+        options: LogOptions,
+        fatal: Fatal,
+    ) -> io::Result<Arc<Self>> {
+        let machine = blocking(move || {
             let queues = ConsumeQueues::open(dir.clone())?;
             let restored = checkpoint::restore(&dir, &queues)?;
             // openraft would answer a state that is ahead of the log by erasing the log, so
             // the log is told how far it must reach, and refuses to open if it does not.
-            let log = CommitLog::open(dir.clone(), options.log, restored.synced, fatal)?;
+            let log = CommitLog::open(dir.clone(), options, restored.synced, fatal)?;
             let image = restored.image;
             let machine = Self {
                 dir,
                 log,
                 queues,
                 files: Arc::new(StateFiles::at(image.end).into()),
+                unsaved_anchors: Mutex::default(),
+                base: watch::Sender::new(restored.base),
                 applied: watch::Sender::new(image.end),
                 metadata_version: watch::Sender::new(image.state.metadata_version),
                 image: RwLock::new(image),
                 arrivals: Mutex::default(),
             };
-            Ok((Arc::new(machine), restored.base))
+            Ok(Arc::new(machine))
         })
         .await?;
 
         // An anchor is saved before the log is purged up to it, and a crash may come between.
-        machine.log.purge(base).await?;
+        machine.log.purge(machine.base()).await?;
         let (start, applied) = (machine.log.start(), machine.view().end);
         if applied.next_index() < start.next_index() {
             return Err(invalid_data(format!(
@@ -76,7 +76,10 @@ impl Machine {
                 machine.dir.path("state").display()
             )));
         }
-        machine.replay_to(machine.log.committed()).await?;
+        // Replication applies the rest in any case, and may have a peer to repair it from.
+        if let Err(error) = machine.replay_to(machine.log.committed()).await {
+            tracing::warn!("replay stopped early: {error}");
+        }
         Ok(machine)
     }
 
@@ -133,7 +136,9 @@ impl Machine {
         // An entry can be committed by others before it is in this node's files, and no
         // reader may be pointed at bytes that are not there.
         self.log.wait_written(frame.end().position).await?;
-        if self.queues.unwritten() > MAX_UNWRITTEN_SLOTS {
+        if self.queues.unwritten() > MAX_UNWRITTEN_SLOTS
+            || self.unsaved_anchors.lock().len() > MAX_UNSAVED_ANCHORS
+        {
             self.write_slots().await?;
         }
         let outcomes = self.advance(frame)?;
@@ -156,6 +161,11 @@ impl Machine {
         };
         self.queues.push(&effects.slots);
         image.end = frame.end();
+        if effects.anchor {
+            self.unsaved_anchors
+                .lock()
+                .push(image.clone().into_anchor());
+        }
         drop(image);
 
         let mut arrivals = self.arrivals.lock();

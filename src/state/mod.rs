@@ -3,21 +3,27 @@
 //! Invariant: apply is a pure function of the state and one entry. It reads no clock, no local
 //! setting and no hash-map order, so replicas with the same log agree on every queue offset.
 
+mod anchor;
 mod apply;
 mod checkpoint;
+mod dedup;
 mod entry;
 mod image;
 mod machine;
 mod model;
 mod operation;
 mod query;
+mod rebuild;
+#[cfg(feature = "planted-bugs")]
+mod speculate;
 #[cfg(test)]
 pub mod tests;
 
-pub use checkpoint::CheckpointPolicy;
+pub use checkpoint::{CheckpointPolicy, give_up_log_after};
+pub use dedup::{DEDUPLICATE_ATTRIBUTE, Placement};
 pub use entry::seal;
 pub use image::{Image, Members};
-pub use machine::{Machine, StoreOptions};
-pub use model::{GroupSettings, State, Topic, TopicSettings};
+pub use machine::Machine;
+pub use model::{AnchorMark, GroupSettings, State, Topic, TopicSettings};
 pub use operation::{Done, OffsetCommit, Operation, Outcome, Refused, Write};
 pub use query::{Fetch, TagFilter, TimeBoundary};

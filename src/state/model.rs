@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Refused;
+use super::dedup::{DEDUPLICATE_ATTRIBUTE, Window};
 use crate::protocol::perm;
+use crate::store::log::Boundary;
 use crate::store::queue::QueueKey;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +21,24 @@ pub struct State {
     pub metadata_version: u64,
     /// Sums up every entry and result so far, so that replicas can be compared.
     pub digest: u64,
+    /// The places up to which the log may yet be trimmed, oldest first.
+    pub anchors: Vec<AnchorMark>,
+    /// Messages before this have expired.
+    pub trimmed: Boundary,
+    pub recent_sends: Window,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AnchorMark {
+    pub end: Boundary,
+    /// No message before the mark is younger.
+    pub millis: i64,
+}
+
+impl AnchorMark {
+    pub fn index(&self) -> u64 {
+        self.end.next_index().saturating_sub(1)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +84,12 @@ impl TopicSettings {
             perm,
             ..Self::default()
         }
+    }
+
+    pub fn deduplicates(&self) -> bool {
+        self.attributes
+            .get(DEDUPLICATE_ATTRIBUTE)
+            .is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
     /// Producers with an older route may still use a queue that is being drained.

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{GroupSettings, TopicSettings};
+use super::{GroupSettings, Placement, TopicSettings};
 use crate::codec;
-use crate::store::log::Position;
+
 use crate::store::queue::QueueKey;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +38,14 @@ pub enum Operation {
     },
     /// The last commit wins, even if it is lower: that is how a consumer rewinds.
     CommitOffsets(Vec<OffsetCommit>),
+    /// Has every node save its state after this entry.
+    Anchor {
+        millis: i64,
+    },
+    /// Expires the messages before the anchor of the entry `index`.
+    Trim {
+        index: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,10 +89,9 @@ pub type Outcome = Result<Done, Refused>;
 pub enum Done {
     Changed,
     /// Where the first record went. The others follow it without gaps.
-    Stored {
-        queue_offset: u64,
-        position: Position,
-    },
+    Stored(Placement),
+    /// Not stored again: this is where the first copy went.
+    Duplicate(Placement),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

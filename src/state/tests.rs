@@ -4,25 +4,24 @@ use std::sync::Arc;
 use super::*;
 use crate::codec;
 use crate::env::Env;
-use crate::env::sim::{self, SimDisk, SimNet};
+use crate::env::sim::{self, SimDisk, SimNet, eventually};
 use crate::protocol::message::record::Record;
 use crate::store::log::{EntryId, Flush, LogOptions, NewEntry};
 use crate::store::queue::QueueKey;
-use crate::store::{Identity, Layout};
+use crate::store::small_file::SmallFile;
+use crate::store::{Directory, Identity, Layout};
 
-pub async fn open(env: &Env, identity: Identity) -> io::Result<Arc<Machine>> {
-    let options = StoreOptions {
-        layout: Layout {
-            root: "/s".into(),
-            log_dir: "/s/commitlog".into(),
-        },
-        identity,
-        log: LogOptions {
-            segment_bytes: 4096,
-            flush: Flush::EveryGroup,
-        },
+pub const LOG_OPTIONS: LogOptions = LogOptions {
+    segment_bytes: 4096,
+    flush: Flush::EveryGroup,
+};
+
+pub fn directory(env: &Env, identity: Identity) -> io::Result<Arc<Directory>> {
+    let layout = Layout {
+        root: "/s".into(),
+        log_dir: "/s/commitlog".into(),
     };
-    Machine::open(env, options).await
+    Directory::open(env.disk.clone(), layout, identity).map(Arc::new)
 }
 
 pub fn put_topic(name: &str, queues: u32) -> Write {
@@ -107,7 +106,8 @@ pub async fn bodies(machine: &Machine, topic: &str) -> Vec<String> {
 }
 
 async fn start(disk: &SimDisk) -> io::Result<Arc<Machine>> {
-    let machine = open(&sim::env(disk, &SimNet::default(), ""), Identity::Single).await?;
+    let env = sim::env(disk, &SimNet::default(), "");
+    let machine = Machine::open(directory(&env, Identity::Single)?, LOG_OPTIONS, env.fatal).await?;
     machine.replay_to(machine.log().end().position).await?;
     Ok(machine)
 }
@@ -133,7 +133,7 @@ async fn stop(machine: Arc<Machine>, disk: &SimDisk) -> Image {
 
 fn offset(outcome: &Outcome) -> Result<u64, Refused> {
     match outcome.clone()? {
-        Done::Stored { queue_offset, .. } => Ok(queue_offset),
+        Done::Stored(place) => Ok(place.queue_offset),
         other => panic!("{other:?}"),
     }
 }
@@ -286,18 +286,12 @@ async fn any_derived_file_may_be_lost() {
 async fn a_checkpoint_is_never_ahead_of_the_log() {
     let disk = SimDisk::default();
     let env = sim::env(&disk, &SimNet::default(), "");
-    let options = StoreOptions {
-        layout: Layout {
-            root: "/s".into(),
-            log_dir: "/s/commitlog".into(),
-        },
-        identity: Identity::Single,
-        log: LogOptions {
-            segment_bytes: 4096,
-            flush: Flush::Every(std::time::Duration::MAX),
-        },
+    let options = LogOptions {
+        flush: Flush::Every(std::time::Duration::MAX),
+        ..LOG_OPTIONS
     };
-    let machine = Machine::open(&env, options).await.unwrap();
+    let dir = directory(&env, Identity::Single).unwrap();
+    let machine = Machine::open(dir, options, env.fatal).await.unwrap();
     commit(
         &machine,
         0,
@@ -331,13 +325,134 @@ async fn a_checkpoint_is_never_ahead_of_the_log() {
     assert_eq!(disk.edit(&files[0], |bytes| bytes.clone()), old[0]);
 }
 
+#[tokio::test]
+async fn a_queue_that_is_damaged_in_the_middle_is_rebuilt_while_running() {
+    let disk = SimDisk::default();
+    let machine = start(&disk).await.unwrap();
+    commit(
+        &machine,
+        0,
+        &[put_topic("T", 1), send("T", 0, &["a", "b", "c"])],
+    )
+    .await;
+    machine.checkpoint().await.unwrap();
+    disk.edit(&disk.find(".slots")[0], |bytes| bytes[48..72].fill(0));
+    let error = read(&machine, "T", 0, "b").await.unwrap_err().to_string();
+    assert!(error.contains("offset 1 fails its checksum"), "{error}");
+    tokio::spawn(machine.clone().rebuild_damaged_queues());
+    let found = eventually("the queue is rebuilt", async || {
+        read(&machine, "T", 0, "b").await.ok()
+    })
+    .await;
+    assert_eq!(found, [(1, "b".into())]);
+}
+
+#[tokio::test]
+async fn a_trim_keeps_the_offsets_of_what_remains_across_a_restart() {
+    let disk = SimDisk::default();
+    let machine = start(&disk).await.unwrap();
+    let big = "x".repeat(3000);
+    commit(&machine, 0, &[put_topic("T", 1), send("T", 0, &[&big])]).await;
+    commit(
+        &machine,
+        0,
+        &[
+            send("T", 0, &[&big]),
+            Operation::Anchor { millis: 0 }.into(),
+        ],
+    )
+    .await;
+    commit(
+        &machine,
+        0,
+        &[send("T", 0, &["kept"]), Operation::Trim { index: 7 }.into()],
+    )
+    .await;
+    machine.follow_trim().await.unwrap();
+    assert_eq!(bodies(&machine, "T").await.len(), 3);
+    commit(&machine, 0, &[Operation::Trim { index: 1 }.into()]).await;
+    machine.follow_trim().await.unwrap();
+    let before = stop(machine, &disk).await;
+
+    let machine = start(&disk).await.unwrap();
+    assert_eq!(*machine.view(), before);
+    assert_eq!(
+        read(&machine, "T", 0, "*").await.unwrap(),
+        [(2, "kept".into())]
+    );
+    assert_eq!(machine.log().start().next_index(), 2);
+}
+
+#[tokio::test]
+async fn a_repeated_send_gets_its_first_place_only_where_the_topic_asks() {
+    let disk = SimDisk::default();
+    let machine = start(&disk).await.unwrap();
+    let settings = TopicSettings {
+        attributes: [(DEDUPLICATE_ATTRIBUTE.into(), "true".into())].into(),
+        ..TopicSettings::plain(2, 6)
+    };
+    let topic = Operation::PutTopic {
+        name: "D".into(),
+        settings,
+    }
+    .into();
+    let first = commit(
+        &machine,
+        0,
+        &[
+            send("D", 0, &["a"]),
+            topic,
+            send("D", 0, &["a", "b"]),
+            put_topic("T", 1),
+        ],
+    )
+    .await;
+    let Ok(Done::Stored(place)) = first[2] else {
+        panic!("{first:?}")
+    };
+    machine.checkpoint().await.unwrap();
+    stop(machine, &disk).await;
+
+    let machine = start(&disk).await.unwrap();
+    let again = commit(
+        &machine,
+        300_000,
+        &[
+            send("D", 1, &["a", "b"]),
+            send("T", 0, &["a"]),
+            send("T", 0, &["a"]),
+        ],
+    )
+    .await;
+    assert_eq!(again[0], Ok(Done::Duplicate(place)));
+    assert_eq!(read(&machine, "D", 1, "*").await.unwrap(), []);
+    assert_eq!(bodies(&machine, "T").await, ["a", "a"]);
+
+    // The tests' keys are a body's first 32 bytes: the same key, and another body.
+    let (one, other) = ("k".repeat(32) + "1", "k".repeat(32) + "2");
+    commit(
+        &machine,
+        300_001,
+        &[
+            send("D", 0, &["a", "b"]),
+            send("D", 0, &[&one]),
+            send("D", 0, &[&other]),
+        ],
+    )
+    .await;
+    assert_eq!(
+        bodies(&machine, "D").await,
+        ["a", "b", "a", "b", &one, &other]
+    );
+}
+
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Stored logs and state files must read the same in every later release.
-#[test]
-fn stored_encodings_are_fixed() {
+#[tokio::test]
+async fn stored_encodings_are_fixed() {
     let name = || "N".to_owned();
     let topic = TopicSettings {
         sys_flag: -1,
@@ -380,9 +495,36 @@ fn stored_encodings_are_fixed() {
         }]),
     ];
     assert_eq!(codec::encode(&Operation::Append), [0]);
-    let writes = operations.map(Write::from).to_vec();
+    let mut writes = operations.map(Write::from).to_vec();
     assert_eq!(
         hex(seal(&writes, 7).unwrap().bytes()),
         "0000000000000007000000540703014e0006014e010001014e02020601000101016b01760002014e02020601000101016b01760004014e010101000101200002001e000005014e010101000101200002001e00000701014e014e0001fb2c0100"
+    );
+
+    let retention = [
+        Operation::Anchor { millis: 1 },
+        Operation::Trim { index: 2 },
+    ];
+    assert_eq!(hex(&codec::encode(&retention)), "08020902");
+
+    let machine = start(&SimDisk::default()).await.unwrap();
+    let settings = TopicSettings {
+        attributes: [(DEDUPLICATE_ATTRIBUTE.into(), "true".into())].into(),
+        ..TopicSettings::plain(2, 6)
+    };
+    writes.extend([
+        Operation::PutTopic {
+            name: name(),
+            settings,
+        }
+        .into(),
+        send("N", 1, &["m"]),
+        Operation::Anchor { millis: 1 }.into(),
+    ]);
+    commit(&machine, 7, &writes).await;
+    let image = machine.view().clone().into_anchor();
+    assert_eq!(
+        hex(&image.to_bytes()),
+        "4b494d4700000001010100fb1c010001014e00020206000000010b64656475706c6963617465047472756502000101014e010101000101200002001e0001014e0001fb2c010105fd231e9e8772c5eac401010100fb1c0102000001fee42f71eb2b3d8e33a61a593cda60f86e0100ad010efee42f71eb2b3d8e33a61a593cda60f86e010001012acda392"
     );
 }

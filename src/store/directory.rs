@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::log;
+use super::reserve::Reserved;
 use super::small_file::{SmallFile, list_numbered};
 use crate::env::Disk;
 
@@ -53,12 +54,15 @@ pub struct Directory {
     pub layout: Layout,
     /// Random, so that a wiped node can be told from the one it was.
     pub store_id: u64,
+    reserved: Reserved,
     _locks: Vec<Box<dyn Send + Sync>>,
 }
 
 impl Directory {
     /// Locks the store, creating it if it is new. Blocks.
     pub fn open(disk: Arc<dyn Disk>, layout: Layout, identity: Identity) -> io::Result<Self> {
+        let reserved = Reserved::new(disk, &layout.log_dir);
+        let disk: Arc<dyn Disk> = Arc::new(reserved.clone());
         let mut dirs = vec![&layout.root, &layout.log_dir];
         dirs.dedup();
         let mut locks = Vec::new();
@@ -85,8 +89,21 @@ impl Directory {
             disk,
             layout,
             store_id: manifest.store_id,
+            reserved,
             _locks: locks,
         })
+    }
+
+    /// How full the fuller of the store's file systems is, in percent. Also renews the reserve
+    /// of space, if it was spent. Blocks.
+    pub fn measure_space(&self) -> io::Result<u8> {
+        let log = self.disk.space(&self.layout.log_dir)?;
+        if let Err(error) = self.reserved.replenish(log) {
+            tracing::debug!("cannot reserve disk space: {error}");
+        }
+        Ok(log
+            .used_percent()
+            .max(self.disk.space(&self.layout.root)?.used_percent()))
     }
 
     /// A file or directory under the root.

@@ -5,6 +5,7 @@
 mod directory;
 pub mod log;
 pub mod queue;
+mod reserve;
 pub mod small_file;
 
 pub use directory::{Directory, Identity, Layout};

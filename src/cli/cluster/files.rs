@@ -62,7 +62,8 @@ impl Layout {
             let initial = format!(
                 "brokerClusterName=DefaultCluster\nbrokerName=broker-a\n\
                  bindAddress={HOST}\nbrokerIP1={HOST}\n\
-                 enableDLegerCommitLog=true\ndLegerGroup=broker-a\ndLegerSelfId={name}\n"
+                 enableDLegerCommitLog=true\ndLegerGroup=broker-a\ndLegerSelfId={name}\n\
+                 standbyRoutes=true\n"
             );
             let managed = [
                 ("listenPort", port.to_string()),

@@ -50,7 +50,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let shutdown = signals::shutdown_token()?;
+    let shutdown = signals::listen()?.asked;
     let layout = Layout::prepare(&args.dir, args.namesrv_port, args.base_port)?;
     check_ports(&layout)?;
     let program = std::env::current_exe().context("cannot find this program's own file")?;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::env::{Disk, DiskFile};
+use crate::env::{Disk, DiskFile, Space};
 
 const SECTOR_BYTES: usize = 512;
 
@@ -27,6 +27,8 @@ struct Inner {
     files: Vec<Content>,
     stalled: bool,
     failing_syncs: bool,
+    /// At 100, a file cannot grow.
+    used_percent: u8,
     /// Changes left before every further one fails, as if the power went just there.
     fuse: Option<u64>,
 }
@@ -50,6 +52,10 @@ impl SimDisk {
     pub fn stall_syncs(&self, stalled: bool) {
         self.0.0.lock().stalled = stalled;
         self.0.1.notify_all();
+    }
+
+    pub fn fill_to(&self, percent: u8) {
+        self.0.0.lock().used_percent = percent;
     }
 
     pub fn fail_syncs(&self) {
@@ -277,6 +283,14 @@ impl Disk for Mount {
         Ok(names.into_iter().collect())
     }
 
+    fn space(&self, _: &Path) -> io::Result<Space> {
+        let percent = u64::from(self.reading()?.used_percent);
+        Ok(Space {
+            used: percent,
+            available: 100 - percent,
+        })
+    }
+
     fn lock_dir(&self, _: &Path) -> io::Result<Box<dyn Send + Sync>> {
         Ok(Box::new(()))
     }
@@ -299,10 +313,17 @@ impl DiskFile for OpenFile {
     fn write_at(&self, parts: &[&[u8]], offset: u64) -> io::Result<()> {
         let (bytes, offset) = (parts.concat(), offset as usize);
         let mut inner = self.mount.changing()?;
+        if inner.used_percent == 100 && offset + bytes.len() > inner.files[self.file].now.len() {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         let now = &mut inner.files[self.file].now;
         now.resize(now.len().max(offset + bytes.len()), 0);
         now[offset..offset + bytes.len()].copy_from_slice(&bytes);
         Ok(())
+    }
+
+    fn allocate(&self, len: u64) -> io::Result<()> {
+        self.cut(len)
     }
 
     fn cut(&self, len: u64) -> io::Result<()> {

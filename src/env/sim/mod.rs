@@ -4,6 +4,7 @@ mod disk;
 mod net;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use disk::SimDisk;
 pub use net::SimNet;
@@ -18,4 +19,20 @@ pub fn env(disk: &SimDisk, net: &SimNet, host: &str) -> Env {
         clock: Arc::new(SystemClock),
         fatal: Fatal::default(),
     }
+}
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let found = tokio::time::timeout(DEADLINE, async {
+        loop {
+            match probe().await {
+                Some(found) => return found,
+                None => tokio::time::sleep(Duration::from_millis(5)).await,
+            }
+        }
+    });
+    found
+        .await
+        .unwrap_or_else(|_| panic!("timed out waiting until {what}"))
 }

@@ -37,7 +37,7 @@ impl SimNet {
     /// One direction only.
     pub fn cut(&self, from: &str, to: &str) {
         self.cut
-            .send_modify(|cut| drop(cut.insert((from.into(), to.into()))));
+            .send_modify(|cut| cut.extend([(from.into(), to.into())]));
     }
 
     pub fn heal(&self) {

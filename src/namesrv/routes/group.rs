@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::{Registration, full};
-use crate::protocol::body::{BrokerData, DataVersion, LEADER_ID, QueueData, TopicConfig};
+use crate::protocol::body::{
+    BrokerData, DataVersion, LEADER_ID, QueueData, STANDBY_INFIX, TopicConfig,
+};
 use crate::protocol::codes::response;
+use crate::protocol::message::names::AUTO_CREATE_TOPIC;
 use crate::protocol::{Refusal, perm};
 use crate::remoting::ConnectionId;
 
@@ -19,6 +22,9 @@ pub struct Group {
     pub topics: BTreeMap<String, Topic>,
     /// The highest term in which id 0 was claimed. It outlives that leader.
     leader_term: u64,
+    /// Like the next, as the member that gave the topics announced it.
+    standby_routes: usize,
+    group_address: Option<String>,
 }
 
 #[derive(Debug)]
@@ -46,6 +52,7 @@ pub struct Queues {
     writable: u32,
     perm: u32,
     sys_flag: i32,
+    ordered: bool,
 }
 
 impl Group {
@@ -108,6 +115,8 @@ impl Group {
         let Registration { addr, id, .. } = *broker;
         let data_version = broker.topics.data_version;
         if self.takes_topics_from(broker) {
+            self.standby_routes = broker.standby_routes.min(MAX_MEMBERS);
+            self.group_address = broker.group_address.map(String::from);
             let announced = &broker.topics.topic_config_table;
             if broker.all_topics {
                 self.topics.retain(|topic, _| announced.contains_key(topic));
@@ -210,7 +219,63 @@ impl Group {
             data.broker_addrs.remove(id);
             data.broker_addrs.insert(LEADER_ID, stand_in.addr.clone());
         }
+        // Consumers send heartbeats to the listed addresses, and every node needs them.
+        if let Some(address) = &self.group_address
+            && let Some(own) = data.broker_addrs.insert(LEADER_ID, address.clone())
+        {
+            let free_id = (1..).find(|id| !data.broker_addrs.contains_key(id));
+            data.broker_addrs.extend(free_id.map(|id| (id, own)));
+        }
         data
+    }
+
+    /// Write-only broker names that lead to the followers. A producer's retry prefers another name,
+    /// and so finds a live node after the leader's crash. Their number does not change with
+    /// elections, because selectors map keys onto the list of queues.
+    pub fn standbys(
+        &self,
+        topic: &str,
+        real: &QueueData,
+    ) -> impl Iterator<Item = (QueueData, BrokerData)> {
+        let plain = self
+            .topics
+            .get(topic)
+            .is_some_and(|topic| !topic.announced.ordered);
+        let count = if plain && real.perm & perm::WRITE != 0 {
+            self.standby_routes
+        } else {
+            0
+        };
+        let has_followers = self.members.keys().any(|&id| id != LEADER_ID);
+        let targets = self
+            .members
+            .iter()
+            .filter(move |&(&id, _)| id != LEADER_ID || !has_followers);
+        // Producers size a topic that they create by the readable queues of this one.
+        let read_queue_nums = if topic == AUTO_CREATE_TOPIC {
+            real.read_queue_nums
+        } else {
+            0
+        };
+        (1..=count)
+            .zip(targets.cycle())
+            .map(move |(number, (_, member))| {
+                let broker_name = format!("{}{STANDBY_INFIX}{number}", real.broker_name);
+                let queues = QueueData {
+                    broker_name: broker_name.clone(),
+                    read_queue_nums,
+                    perm: real.perm & !perm::READ,
+                    ..*real
+                };
+                (
+                    queues,
+                    BrokerData {
+                        cluster: self.cluster.clone(),
+                        broker_name,
+                        broker_addrs: [(LEADER_ID, member.addr.clone())].into(),
+                    },
+                )
+            })
     }
 }
 
@@ -221,6 +286,7 @@ impl From<&TopicConfig> for Queues {
             writable: config.write_queue_nums,
             perm: config.perm,
             sys_flag: config.topic_sys_flag,
+            ordered: config.order,
         }
     }
 }
@@ -232,6 +298,7 @@ impl From<&QueueData> for Queues {
             writable: data.write_queue_nums,
             perm: data.perm,
             sys_flag: data.topic_sys_flag,
+            ordered: false,
         }
     }
 }

@@ -42,6 +42,10 @@ pub struct Registration<'a> {
     pub all_topics: bool,
     /// The broker passes writes to its leader, and holds them during an election.
     pub forwards_writes: bool,
+    /// How many write-only names to add to the group's routes.
+    pub standby_routes: usize,
+    /// An address that leads to any live member, to show as id 0.
+    pub group_address: Option<&'a str>,
 }
 
 /// Where a follower finds its leader.
@@ -106,12 +110,22 @@ impl RouteTable {
         });
     }
 
-    pub fn route(&self, topic: &str) -> Option<TopicRouteData> {
+    /// `ordered` says that the topic has an order configuration.
+    pub fn route(&self, topic: &str, ordered: bool) -> Option<TopicRouteData> {
         let mut route = TopicRouteData::default();
         for (name, group) in &self.groups {
             if let Some(queues) = group.queue_data(name, topic) {
-                route.queue_datas.push(queues);
-                route.broker_datas.push(group.broker_data_for_routes(name));
+                let standbys = group.standbys(topic, &queues).filter(|_| !ordered);
+                let standbys: Vec<_> = standbys
+                    .filter(|(queues, _)| !self.groups.contains_key(&queues.broker_name))
+                    .collect();
+                for (queues, brokers) in [(queues, group.broker_data_for_routes(name))]
+                    .into_iter()
+                    .chain(standbys)
+                {
+                    route.queue_datas.push(queues);
+                    route.broker_datas.push(brokers);
+                }
             }
         }
         (!route.queue_datas.is_empty()).then_some(route)
@@ -209,6 +223,9 @@ impl RouteTable {
         check_name("brokerAddr", broker.addr)?;
         if !broker.ha_addr.is_empty() {
             check_name("haServerAddr", broker.ha_addr)?;
+        }
+        if let Some(address) = broker.group_address {
+            check_name("groupAddress", address)?;
         }
         for topic in broker.topics.topic_config_table.keys() {
             check_name("topic", topic)?;

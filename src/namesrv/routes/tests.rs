@@ -24,6 +24,8 @@ fn node<'a>(addr: &'a str, id: u64, term: u64, topics: &[&str]) -> Registration<
         },
         all_topics: true,
         forwards_writes: true,
+        standby_routes: 0,
+        group_address: None,
     }
 }
 
@@ -48,7 +50,7 @@ fn describe(data: &BrokerData) -> String {
 }
 
 fn routed(table: &RouteTable) -> String {
-    describe(&table.route("T").unwrap().broker_datas[0])
+    describe(&table.route("T", false).unwrap().broker_datas[0])
 }
 
 fn listed(table: &RouteTable) -> String {
@@ -114,7 +116,7 @@ fn only_a_complete_table_removes_topics() {
     assert_eq!(topics(&table, None), ["T", "U", "V"]);
     join(&mut table, node("a", 0, 1, &["U"]));
     assert_eq!(topics(&table, None), ["U"]);
-    assert_eq!(table.route("T"), None);
+    assert_eq!(table.route("T", false), None);
 }
 
 #[test]
@@ -124,6 +126,8 @@ fn a_forwarding_member_stands_in_for_the_leader_in_routes_only() {
         &mut table,
         Registration {
             forwards_writes: false,
+            standby_routes: 0,
+            group_address: None,
             ..node("slave", 1, 1, &["T"])
         },
     );
@@ -163,7 +167,7 @@ fn silence_past_the_lease_removes_a_broker() {
 #[test]
 fn a_wiped_permission_lasts_until_the_topic_changes() {
     let mut table = RouteTable::default();
-    let perm = |table: &RouteTable| table.route("T").unwrap().queue_datas[0].perm;
+    let perm = |table: &RouteTable| table.route("T", false).unwrap().queue_datas[0].perm;
     join(&mut table, node("a", 0, 1, &["T"]));
     assert_eq!(table.set_writable("broker-a", false), 1);
     join(&mut table, node("a", 0, 1, &["T"]));
@@ -190,7 +194,7 @@ fn groups_and_clusters_are_kept_apart() {
     };
     join(&mut table, node("a", 0, 1, &["T"]));
     join(&mut table, west("b", "broker-b"));
-    assert_eq!(table.route("T").unwrap().queue_datas.len(), 2);
+    assert_eq!(table.route("T", false).unwrap().queue_datas.len(), 2);
     assert!(refusal(&mut table, west("c", "broker-a")).contains("in use in the cluster \"east\""));
 
     table.delete_topic("T", Some("west"));
@@ -231,4 +235,80 @@ fn every_table_has_a_limit() {
         ..node("late", 0, 1, &[])
     };
     assert!(refusal(&mut table, late).contains("1024 broker groups"));
+}
+
+fn standbys(table: &RouteTable, topic: &str, ordered: bool) -> Vec<String> {
+    let route = table.route(topic, ordered).unwrap();
+    let names = route.queue_datas.iter().zip(&route.broker_datas).skip(1);
+    names
+        .map(|(queues, data)| {
+            format!(
+                "{} r{} w{} p{} {}",
+                queues.broker_name,
+                queues.read_queue_nums,
+                queues.write_queue_nums,
+                queues.perm,
+                describe(data)
+            )
+        })
+        .collect()
+}
+
+#[test]
+fn standby_names_lead_to_followers_and_outlast_elections() {
+    let mut table = RouteTable::default();
+    let mut leader = Registration {
+        standby_routes: 2,
+        ..node("a:1", 0, 1, &["T", "Ordered"])
+    };
+    leader
+        .topics
+        .topic_config_table
+        .get_mut("Ordered")
+        .unwrap()
+        .order = true;
+    let leader = join(&mut table, leader);
+    join(&mut table, node("b:1", 2, 1, &[]));
+    join(&mut table, node("c:1", 3, 1, &[]));
+    let expected = [
+        "broker-a-standby-1 r0 w16 p2 0=b:1",
+        "broker-a-standby-2 r0 w16 p2 0=c:1",
+    ];
+    assert_eq!(standbys(&table, "T", false), expected);
+    assert!(standbys(&table, "T", true).is_empty());
+    assert!(standbys(&table, "Ordered", false).is_empty());
+    assert_eq!(table.cluster_info().broker_addr_table.len(), 1);
+
+    table.disconnected(leader);
+    assert_eq!(standbys(&table, "T", false), expected);
+    join(
+        &mut table,
+        Registration {
+            standby_routes: 2,
+            ..node("b:1", 0, 2, &["T"])
+        },
+    );
+    assert_eq!(
+        standbys(&table, "T", false),
+        ["broker-a-standby-1 r0 w16 p2 0=c:1", expected[1]]
+    );
+    table.set_writable("broker-a", false);
+    assert!(standbys(&table, "T", false).is_empty());
+}
+
+#[test]
+fn a_group_address_is_id_0_and_every_node_stays_listed() {
+    let mut table = RouteTable::default();
+    let leader = join(
+        &mut table,
+        Registration {
+            group_address: Some("lb:1"),
+            ..node("a:1", 0, 1, &["T"])
+        },
+    );
+    join(&mut table, node("b:1", 2, 1, &[]));
+    assert_eq!(routed(&table), "0=lb:1 1=a:1 2=b:1");
+    assert_eq!(listed(&table), "0=a:1 2=b:1");
+    table.disconnected(leader);
+    assert_eq!(routed(&table), "0=lb:1 1=b:1");
 }

@@ -10,6 +10,7 @@ pub use group::{ConsumerIdList, SubscriptionGroupConfig};
 pub use heartbeat::{ConsumerData, HeartbeatData, MessageModel, SubscriptionData};
 pub use registration::RegisterBrokerBody;
 pub use route::{
-    BrokerData, ClusterInfo, KvTable, LEADER_ID, MemberGroup, QueueData, TopicList, TopicRouteData,
+    BrokerData, ClusterInfo, KvTable, LEADER_ID, MemberGroup, QueueData, STANDBY_INFIX, TopicList,
+    TopicRouteData,
 };
 pub use topic::{DataVersion, MessageQueue, TopicConfig, TopicConfigTable};

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// The broker id to which clients write.
 pub const LEADER_ID: u64 = 0;
+/// Joins a group's name and a number into a write-only name that leads to a follower.
+pub const STANDBY_INFIX: &str = "-standby-";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

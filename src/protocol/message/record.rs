@@ -14,6 +14,7 @@ const MAX_V1_TOPIC_BYTES: usize = 127;
 const FIXED_BYTES: usize = 91;
 /// The same, for v2 with IPv6 hosts.
 pub const MAX_FIXED_BYTES: usize = FIXED_BYTES + 25;
+pub const BODY_CRC: std::ops::Range<usize> = 8..12;
 const QUEUE_OFFSET_AT: usize = 20;
 
 pub mod sys_flag {

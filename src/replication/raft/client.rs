@@ -6,6 +6,7 @@ use futures_util::future::{BoxFuture, ready};
 use openraft::ReadPolicy;
 use openraft::errors::ClientWriteError;
 use openraft::impls::ProgressResponder;
+use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -15,7 +16,7 @@ use super::messages::{Request, Response};
 use super::network::Channel;
 use super::types::{Data, Raft};
 use crate::replication::batcher::MIN_COMMIT_WAIT;
-use crate::replication::{Replicator, Role, Submission, WriteError};
+use crate::replication::{Census, GroupChange, Progress, Replicator, Role, Submission, WriteError};
 use crate::state::Write;
 
 const NO_LEADER: &str = "no leader is known; a majority of its nodes must be up and connected";
@@ -32,9 +33,18 @@ pub async fn read_index(raft: &Raft) -> Result<u64, String> {
         .map_err(|_| NO_QUORUM.to_owned())
 }
 
+fn failure(response: Response) -> String {
+    match response {
+        Response::Declined(reason) | Response::Unknown(reason) => reason,
+        other => format!("the leader answered {other:?}"),
+    }
+}
+
 impl RaftNode {
     pub(super) async fn propose(&self, raft: &Raft, writes: &[Write]) -> Submission {
         let (responder, mut result) = ProgressResponder::complete_only();
+        #[cfg(feature = "planted-bugs")]
+        let payload_crc;
         {
             // Keeps store times in log order when forwarded writes race local ones.
             let sealer = self.sealer.lock().await;
@@ -42,6 +52,10 @@ impl RaftNode {
                 Ok(payload) => payload,
                 Err(reason) => return Submission::Declined(reason),
             };
+            #[cfg(feature = "planted-bugs")]
+            {
+                payload_crc = payload.crc();
+            }
             if raft
                 .write(Data(payload))
                 .responder(responder)
@@ -54,26 +68,36 @@ impl RaftNode {
         // openraft takes requests in order and declines at once, so after this round trip the
         // entry is either declined or in the log. Knowing which keeps retries in order.
         let _ = raft.with_raft_state(|_| ()).await;
-        let early = result.try_recv().ok();
-        if let Some(Err(ClientWriteError::ForwardToLeader(_))) = early {
-            return Submission::Declined(NO_QUORUM.into());
+        let early = match result.try_recv() {
+            Ok(Err(ClientWriteError::ForwardToLeader(_))) => {
+                return Submission::Declined(NO_QUORUM.into());
+            }
+            Err(TryRecvError::Empty) => None,
+            ended => Some(ended.ok()),
+        };
+        #[cfg(feature = "planted-bugs")]
+        if crate::planted::bug("early-ack") {
+            sleep(Duration::from_millis(2)).await;
+            if let Some(outcomes) = self.machine.uncommitted_outcomes(payload_crc).await {
+                return Submission::Accepted(Box::pin(ready(Ok(outcomes))));
+            }
         }
         Submission::Accepted(Box::pin(async move {
             let result = match early {
-                Some(result) => Ok(result),
-                None => result.await,
+                Some(result) => result,
+                None => result.await.ok(),
             };
             match result {
-                Ok(Ok(applied)) => Ok(applied.data),
-                Ok(Err(_)) => Err("the leader changed before the write was committed".into()),
-                Err(_) => Err("the broker stopped before the write was committed".into()),
+                Some(Ok(applied)) => Ok(applied.data),
+                Some(Err(_)) => Err("the leader changed before the write was committed".into()),
+                None => Err("the broker stopped before the write was committed".into()),
             }
         }))
     }
 
     /// Waits for the result, so a follower has one batch on its way at a time and cannot
     /// reorder two.
-    async fn forward(&self, leader: &Leader, writes: &[Write]) -> Submission {
+    async fn forward(&self, leader: u64, writes: &[Write]) -> Submission {
         let operations = writes
             .iter()
             .map(|write| (write.operation.clone(), write.records.len() as u32));
@@ -84,25 +108,16 @@ impl RaftNode {
         {
             Response::Declined(reason) => return Submission::Declined(reason),
             Response::Applied(outcomes) => Ok(outcomes),
-            Response::Unknown(reason) => Err(reason),
-            other => Err(format!("the leader answered {other:?}")),
+            other => Err(failure(other)),
         };
         Submission::Accepted(Box::pin(ready(result)))
     }
 
-    async fn ask(
-        &self,
-        leader: &Leader,
-        request: Request,
-        attachment: Vec<bytes::Bytes>,
-    ) -> Response {
-        let link = self
-            .network
-            .link(leader.node, &leader.addr, Channel::Clients);
+    async fn ask(&self, leader: u64, request: Request, attachment: Vec<bytes::Bytes>) -> Response {
+        let link = self.link(leader, Channel::Clients);
         let replaced = async {
             let mut leaders = self.leader.subscribe();
-            let other =
-                |now: &Option<Leader>| now.as_ref().is_some_and(|now| now.node != leader.node);
+            let other = |now: &Option<u64>| now.is_some_and(|now| now != leader);
             let _ = leaders.wait_for(other).await;
             sleep(OLD_LEADER_GRACE).await;
         };
@@ -116,36 +131,29 @@ impl RaftNode {
         }
     }
 
-    fn route(&self) -> Option<(&Raft, Leader)> {
-        self.raft.get().zip(self.leader.borrow().clone())
+    fn route(&self) -> Option<(&Raft, u64)> {
+        self.raft.get().zip(*self.leader.borrow())
     }
 
     async fn find_read_index(&self) -> Result<u64, String> {
         match self.route().ok_or(NO_LEADER)? {
-            (raft, leader) if leader.node == *raft.node_id() => read_index(raft).await,
-            (_, leader) => match self.ask(&leader, Request::ReadIndex, Vec::new()).await {
+            (raft, leader) if leader == *raft.node_id() => read_index(raft).await,
+            (_, leader) => match self.ask(leader, Request::ReadIndex, Vec::new()).await {
                 Response::ReadIndex(index) => Ok(index),
-                Response::Declined(reason) | Response::Unknown(reason) => Err(reason),
-                other => Err(format!("the leader answered {other:?}")),
+                other => Err(failure(other)),
             },
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Leader {
-    pub node: u64,
-    pub addr: String,
 }
 
 impl Replicator for RaftNode {
     fn submit<'a>(&'a self, writes: &'a [Write]) -> BoxFuture<'a, Submission> {
         Box::pin(async move {
             match self.route() {
-                Some((raft, leader)) if leader.node == *raft.node_id() => {
+                Some((raft, leader)) if leader == *raft.node_id() => {
                     self.propose(raft, writes).await
                 }
-                Some((_, leader)) => self.forward(&leader, writes).await,
+                Some((_, leader)) => self.forward(leader, writes).await,
                 None => Submission::Declined(NO_LEADER.into()),
             }
         })
@@ -182,6 +190,31 @@ impl Replicator for RaftNode {
 
     fn role(&self) -> watch::Receiver<Role> {
         self.role.subscribe()
+    }
+
+    fn census(&self) -> watch::Receiver<Census> {
+        self.census.subscribe()
+    }
+
+    fn manage(&self, change: GroupChange) -> BoxFuture<'_, Result<Progress, WriteError>> {
+        let step = async move {
+            match self.route().ok_or(NO_LEADER)? {
+                (raft, leader) if leader == *raft.node_id() => self.manage_here(raft, change).await,
+                (_, leader) => match self.ask(leader, Request::Manage(change), Vec::new()).await {
+                    Response::Progress(progress) => Ok(progress),
+                    other => Err(failure(other)),
+                },
+            }
+        };
+        Box::pin(async { step.await.map_err(WriteError::Unavailable) })
+    }
+
+    fn hand_over(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.step_aside())
+    }
+
+    fn staying(&self) -> Option<u32> {
+        self.staying_node()
     }
 
     fn shutdown(&self) -> BoxFuture<'_, ()> {

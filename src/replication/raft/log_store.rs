@@ -4,21 +4,29 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds, RangeInclusive};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt, stream};
 use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
 use openraft::type_config::alias::VoteOf;
 use openraft::{LogIdOptionExt, RaftLogReader};
 
+use tokio_util::sync::CancellationToken;
+
 use super::types::{Entry, LogId, Types, entry_id, log_id, our_vote, raft_vote};
 use crate::state::Machine;
-use crate::store::log::Boundary;
+use crate::store::log::{Boundary, Frame};
 
 /// The most that one read, and so one append to a follower, carries beyond its first entry.
-const READ_BYTES: u64 = 1 << 20;
+pub const READ_BYTES: u64 = 1 << 20;
+
+const REPAIR_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct LogStore(pub Arc<Machine>);
+pub struct LogStore {
+    machine: Arc<Machine>,
+    stopping: CancellationToken,
+}
 
 fn half_open(range: impl RangeBounds<u64>) -> Range<u64> {
     let start = match range.start_bound() {
@@ -35,17 +43,35 @@ fn half_open(range: impl RangeBounds<u64>) -> Range<u64> {
 }
 
 impl LogStore {
+    pub fn new(machine: Arc<Machine>, stopping: CancellationToken) -> Self {
+        Self { machine, stopping }
+    }
+
+    /// openraft stops for good at a read error, so damage is waited out: a peer with a good copy
+    /// may come back, and this node may hold what that peer needs.
+    async fn read(&self, indexes: Range<u64>) -> io::Result<Vec<Frame>> {
+        loop {
+            match self.machine.log().read(indexes.clone(), READ_BYTES).await {
+                Err(error)
+                    if error.kind() == io::ErrorKind::InvalidData
+                        && !self.stopping.is_cancelled() =>
+                {
+                    tracing::error!("the commit log is damaged: {error}");
+                    tokio::time::sleep(REPAIR_RETRY_PAUSE).await;
+                }
+                other => return other,
+            }
+        }
+    }
+
     /// Reads a bounded amount at a time, however long the range.
     fn stream(&self, indexes: Range<u64>) -> impl Stream<Item = io::Result<Entry>> + Send + use<> {
-        let chunks = stream::try_unfold(
-            (self.0.log().clone(), indexes),
-            |(log, indexes)| async move {
-                let frames = log.read(indexes.clone(), READ_BYTES).await?;
-                let rest = frames.last().map(|last| last.id.index + 1..indexes.end);
-                let entries = stream::iter(frames.into_iter().map(|frame| Ok(frame.into())));
-                io::Result::Ok(rest.map(|rest| (entries, (log, rest))))
-            },
-        );
+        let chunks = stream::try_unfold((self.clone(), indexes), |(log, indexes)| async move {
+            let frames = log.read(indexes.clone()).await?;
+            let rest = frames.last().map(|last| last.id.index + 1..indexes.end);
+            let entries = stream::iter(frames.into_iter().map(|frame| Ok(frame.into())));
+            io::Result::Ok(rest.map(|rest| (entries, (log, rest))))
+        });
         chunks.try_flatten()
     }
 }
@@ -66,7 +92,7 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        let frames = self.0.log().read(start..end, READ_BYTES).await?;
+        let frames = self.read(start..end).await?;
         // Entries that were purged under a replication task must not be skipped over.
         let from_start = frames.first().is_some_and(|first| first.id.index == start);
         Ok(frames
@@ -77,12 +103,12 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        Ok(self.0.log().vote().map(raft_vote))
+        Ok(self.machine.log().vote().map(raft_vote))
     }
 
     async fn get_key_log_ids(&mut self, range: RangeInclusive<LogId>) -> io::Result<Vec<LogId>> {
         let (first, last) = range.into_inner();
-        let ends = self.0.log().term_ends().into_iter();
+        let ends = self.machine.log().term_ends().into_iter();
         let within = ends.filter(|id| (first.index..last.index).contains(&id.index));
         Ok(within.map(log_id).chain([last]).collect())
     }
@@ -93,8 +119,8 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         Ok(LogState {
-            last_purged_log_id: self.0.log().start().after.map(log_id),
-            last_log_id: self.0.log().end().after.map(log_id),
+            last_purged_log_id: self.machine.log().start().after.map(log_id),
+            last_log_id: self.machine.log().end().after.map(log_id),
         })
     }
 
@@ -103,7 +129,7 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        self.0.log().save_vote(our_vote(*vote)).await
+        self.machine.log().save_vote(our_vote(*vote)).await
     }
 
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
@@ -112,7 +138,7 @@ impl RaftLogStorage<Types> for LogStore {
     {
         let on_durable = Box::new(move || flushed.io_completed(Ok(())));
         let entries = entries.into_iter().map(Into::into);
-        self.0
+        self.machine
             .log()
             .append(entries, Some(on_durable))
             .await
@@ -120,19 +146,24 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        self.0.log().truncate(last.next_index()).await
+        self.machine.log().truncate(last.next_index()).await
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
         let after = Some(entry_id(last));
         // After an install the log may end before `last`; only the anchor knows the position.
-        let start = match self.0.base_anchor().await? {
-            Some(anchor) if anchor.end.after == after => anchor.end,
+        let start = match self.machine.base() {
+            base if base.after == after => base,
             _ => Boundary {
                 after,
-                position: self.0.log().boundary_before(last.index + 1).await?.position,
+                position: self
+                    .machine
+                    .log()
+                    .boundary_before(last.index + 1)
+                    .await?
+                    .position,
             },
         };
-        self.0.log().purge(start).await
+        self.machine.log().purge(start).await
     }
 }

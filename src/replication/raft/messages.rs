@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::monitor::Report;
+use crate::replication::{GroupChange, Progress};
 use crate::state::{Operation, Outcome};
 use crate::store::log::{EntryId, Vote};
 
@@ -22,7 +24,9 @@ pub enum Request {
         handover: bool,
     },
     /// The attachment is the anchor's file.
-    InstallAnchor { vote: Vote },
+    InstallAnchor {
+        vote: Vote,
+    },
     TakeLead {
         from: Vote,
         to: u64,
@@ -32,6 +36,14 @@ pub enum Request {
     Forward(Vec<(Operation, u32)>),
     /// Asks the leader which index a linearizable read must wait for.
     ReadIndex,
+    /// Asks the leader to confirm its lead and name its last entry.
+    LastEntry,
+    Report,
+    /// Asks for stored frames from this entry on, to repair a log with.
+    Frames {
+        index: u64,
+    },
+    Manage(GroupChange),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,4 +64,7 @@ pub enum Response {
     Installed(Vote),
     Applied(Vec<Outcome>),
     ReadIndex(u64),
+    LastEntry(Option<EntryId>),
+    Report(Report),
+    Progress(Progress),
 }

@@ -3,12 +3,16 @@
 //! Only this module names openraft.
 
 mod client;
+mod copies;
 mod handshake;
 mod link;
 mod log_store;
+mod membership;
 mod messages;
+mod monitor;
 mod network;
 mod packet;
+mod readmission;
 mod roster;
 mod service;
 mod state_machine;
@@ -30,38 +34,51 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::client::Leader;
+pub use self::readmission::open_store;
+
+use self::link::Link;
 use self::log_store::LogStore;
-use self::network::{INSTALL_PATIENCE, Network};
-use self::roster::{Roster, Seat, number_of};
+use self::monitor::{Report, Roll};
+use self::network::{Channel, INSTALL_PATIENCE, Network};
+use self::roster::{Roster, Seat};
 use self::state_machine::StateMachine;
 use self::types::Raft;
 use super::batcher::MIN_COMMIT_WAIT;
-use super::{Role, Sealer, Standing};
+use super::health::Vitals;
+use super::{Census, Role, Sealer, Standing};
 use crate::config::RaftConfig;
 use crate::env::Env;
 use crate::state::Machine;
 
 const GREETING_PAUSE: Duration = Duration::from_millis(50);
 const WAITING_NOTICE_INTERVAL: Duration = Duration::from_secs(10);
+const PURGE_RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug)]
 pub struct RaftOptions {
     pub config: RaftConfig,
     pub bind_address: IpAddr,
     pub leader_wait: Duration,
+    pub disk_full_percent: u8,
 }
 
 pub struct RaftNode {
+    env: Env,
+    config: RaftConfig,
+    leader_wait: Duration,
     machine: Arc<Machine>,
     roster: Arc<Roster>,
     network: Network,
     /// Unset while a new node has not met enough of its peers.
     raft: SetOnce<Raft>,
     sealer: Mutex<Sealer>,
-    leader_wait: Duration,
-    leader: watch::Sender<Option<Leader>>,
+    vitals: Arc<Vitals>,
+    leader: watch::Sender<Option<u64>>,
     role: watch::Sender<Role>,
+    roll: watch::Sender<Roll>,
+    /// The other members' latest.
+    reports: watch::Sender<BTreeMap<u64, Report>>,
+    census: watch::Sender<Census>,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
@@ -77,6 +94,7 @@ impl RaftNode {
             config,
             bind_address,
             leader_wait,
+            disk_full_percent,
         } = options;
         let addr = SocketAddr::new(bind_address, config.own().port()).to_string();
         let listener = env.net.listen(&addr).await.map_err(|error| {
@@ -89,31 +107,43 @@ impl RaftNode {
         let roster = Arc::new(Roster::open(machine.dir().clone(), &config, has_history).await?);
         let patience = leader_wait.max(MIN_COMMIT_WAIT);
         let node = Arc::new(Self {
-            machine,
+            env: env.clone(),
+            leader_wait,
             network: Network::new(
                 env.net.clone(),
                 roster.clone(),
                 config.peers.clone(),
                 patience,
+                machine.watch_base(),
             ),
+            config,
             roster,
             raft: SetOnce::new(),
             sealer: Sealer::new(env.clock.clone()).into(),
-            leader_wait,
+            vitals: Vitals::new(machine.clone(), env.clock.clone(), disk_full_percent).await,
+            machine,
             leader: watch::Sender::new(None),
             role: watch::Sender::new(Role {
                 standing: Standing::Joining,
                 term: 0,
                 leader: None,
+                voters: 0,
             }),
+            roll: watch::Sender::default(),
+            reports: watch::Sender::default(),
+            census: watch::Sender::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
+        node.machine
+            .log()
+            .repair_from(Arc::new(copies::Peers(Arc::downgrade(&node))));
         node.spawn(service::serve(node.clone(), listener));
-        let (runner, env) = (node.clone(), env.clone());
+        node.spawn(node.vitals.clone().watch_disk());
+        let runner = node.clone();
         node.spawn(async move {
-            if let Err(error) = runner.run(&env, &config).await {
-                env.fatal.raise(error);
+            if let Err(error) = runner.run().await {
+                runner.env.fatal.raise(error);
             }
         });
         Ok(node)
@@ -124,6 +154,11 @@ impl RaftNode {
             .spawn(self.stopping.clone().run_until_cancelled_owned(task));
     }
 
+    fn link(&self, node: u64, channel: Channel) -> Link {
+        let addr = self.roll.borrow().addresses.get(&node).cloned();
+        self.network.link(node, &addr.unwrap_or_default(), channel)
+    }
+
     async fn stop(&self) {
         self.stopping.cancel();
         self.tasks.close();
@@ -131,36 +166,56 @@ impl RaftNode {
         if let Some(raft) = self.raft.get() {
             let _ = raft.shutdown().await;
         }
-        self.network.close();
+        self.network.retain(&BTreeMap::new());
     }
 
-    async fn run(&self, env: &Env, config: &RaftConfig) -> io::Result<()> {
+    async fn run(&self) -> io::Result<()> {
         let seat = match self.roster.hello().seat {
             Some(seat) => seat,
-            None => self.find_seat(env, config).await?,
+            None => self.find_seat().await?,
         };
-        let (log, state) = (
-            LogStore(self.machine.clone()),
-            StateMachine(self.machine.clone()),
+        let founders: BTreeMap<u64, _> = seat
+            .founders
+            .iter()
+            .map(|&number| (number.into(), String::new()))
+            .collect();
+        // Starting Raft reads the log, which may need repair from the peers.
+        let applied_members = self.machine.view().members.clone();
+        self.roll.send_modify(|roll| {
+            roll.addresses = applied_members.map_or(founders.clone(), |(_, it)| it.addresses)
+        });
+
+        let log = LogStore::new(self.machine.clone(), self.stopping.clone());
+        let settings = Arc::new(
+            settings(&self.config)
+                .validate()
+                .map_err(io::Error::other)?,
         );
-        let settings = Arc::new(settings(config).validate().map_err(io::Error::other)?);
-        let raft = Raft::new(seat.node, settings, self.network.clone(), log, state).await;
+        let raft = Raft::new(
+            seat.node,
+            settings,
+            self.network.clone(),
+            log,
+            StateMachine(self.machine.clone()),
+        )
+        .await;
         let raft = raft.map_err(io::Error::other)?;
         // Every founder writes the same first entry, so any majority of them can begin.
         if seat.is_founder() && self.machine.log().end().after.is_none() {
-            let founders = seat
-                .founders
-                .iter()
-                .map(|&number| (number.into(), BasicNode::default()));
-            if let Err(error) = raft
-                .initialize(founders.collect::<BTreeMap<u64, _>>())
-                .await
-            {
+            let founders: BTreeMap<_, _> = founders
+                .into_iter()
+                .map(|(node, addr)| (node, BasicNode { addr }))
+                .collect();
+            if let Err(error) = raft.initialize(founders).await {
                 tracing::debug!("waiting for the leader to send the first entry: {error}");
             }
         }
         let _ = self.raft.set(raft.clone());
-        self.track_role(&raft).await;
+        tokio::select! {
+            () = self.track_role(&raft) => {}
+            () = self.watch_group(&raft) => {}
+            () = self.purge_to_base(&raft) => {}
+        }
         let cause = raft.metrics().borrow_watched().running_state.clone().err();
         Err(io::Error::other(
             cause.map_or("Raft stopped".into(), |cause| {
@@ -170,15 +225,15 @@ impl RaftNode {
     }
 
     /// Asks the peers until their answers show whether this node founds the group or joins it.
-    async fn find_seat(&self, env: &Env, config: &RaftConfig) -> io::Result<Seat> {
+    async fn find_seat(&self) -> io::Result<Seat> {
         let mut noticed = Instant::now();
         loop {
-            let others = config
-                .peers
-                .iter()
-                .filter(|peer| peer.name != config.self_name);
-            let greetings =
-                join_all(others.map(|peer| handshake::dial(&*env.net, &peer.addr, &self.roster)));
+            let addrs: Vec<_> = self.config.others().map(|peer| &peer.addr).collect();
+            let greetings = join_all(
+                addrs
+                    .iter()
+                    .map(|addr| handshake::dial(&*self.env.net, addr, &self.roster)),
+            );
             let heard: Vec<_> = greetings
                 .await
                 .into_iter()
@@ -187,8 +242,12 @@ impl RaftNode {
                 .collect();
             if let Some(seat) = self.roster.find_seat(&heard).await? {
                 if !seat.is_founder() {
+                    let own = self.config.own();
                     tracing::warn!(
-                        "the group has run without this store, so this node is not a member"
+                        "this store is new to a group that already runs, and cannot vote until you run \
+                         `keelmq member replace {0}` (if {0} was wiped) or `keelmq member add {0}-{1}`",
+                        own.name,
+                        own.addr,
                     );
                 }
                 return Ok(seat);
@@ -208,48 +267,16 @@ impl RaftNode {
         }
     }
 
-    /// Publishes the leader and this node's role until Raft stops.
-    async fn track_role(&self, raft: &Raft) {
-        let mut metrics = raft.server_metrics();
-        let mut applied = self.machine.watch_applied();
+    /// Offers the base anchor to openraft as a snapshot, after which it purges up to there.
+    async fn purge_to_base(&self, raft: &Raft) {
+        let mut bases = self.machine.watch_base();
         loop {
-            let now = metrics.borrow_and_update().clone();
-            let term = now.vote.leader_id.term;
-            let members = &now.membership_config;
-            let leader = now.current_leader.map(|node| Leader {
-                node,
-                addr: members
-                    .get_node(&node)
-                    .map(|info| info.addr.clone())
-                    .unwrap_or_default(),
-            });
-            let elected = now.current_leader == Some(now.id);
-            let caught_up = applied
-                .borrow_and_update()
-                .after
-                .is_some_and(|id| id.term == term);
-            let standing = match now.current_leader {
-                _ if members.get_node(&now.id).is_none() => Standing::Joining,
-                _ if elected && caught_up => Standing::Leader,
-                Some(_) if !elected => Standing::Follower,
-                _ => Standing::Candidate,
-            };
-            let role = Role {
-                standing,
-                term,
-                leader: now.current_leader.map(number_of),
-            };
-            self.leader
-                .send_if_modified(|old| std::mem::replace(old, leader.clone()) != leader);
-            if self
-                .role
-                .send_if_modified(|old| std::mem::replace(old, role) != role)
-            {
-                tracing::info!(term, leader = role.leader, "now {standing:?}");
-            }
-            tokio::select! {
-                changed = metrics.changed() => if changed.is_err() { return },
-                _ = applied.changed(), if elected && !caught_up => {}
+            let base = *bases.borrow_and_update();
+            if base.next_index() > self.machine.log().start().next_index() {
+                let _ = raft.trigger().snapshot().await;
+                sleep(PURGE_RETRY_PAUSE).await;
+            } else {
+                let _ = bases.changed().await;
             }
         }
     }
@@ -266,6 +293,9 @@ fn settings(config: &RaftConfig) -> openraft::Config {
         // A restarted leader that resumed its term could reuse the id of an entry that it had
         // sent but not stored, and replicas would differ without anyone noticing.
         enable_leader_restore: Some(false),
+        // A follower may come back from damage with a shorter log. Refusing to refill it would
+        // add no safety: that is the business of `readmission`.
+        allow_log_reversion: Some(true),
         // A leader that cannot hear a majority must fall silent, or nobody can replace it.
         quorum_loss_probe_interval: Some(4 * millis(config.election_max)),
         // Replicate while the leader's own sync runs.

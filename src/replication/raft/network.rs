@@ -8,7 +8,6 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
-use openraft::BasicNode;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::v2::RaftNetworkV2;
 use openraft::network::{RPCOption, RaftNetworkFactory};
@@ -17,7 +16,9 @@ use openraft::raft::{
     StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
+use openraft::{BasicNode, LogIdOptionExt};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use super::link::{Answer, Link, LinkError, Target};
 use super::messages::{Request, Response};
@@ -26,7 +27,7 @@ use super::types::{Types, entry_id, log_id, our_vote, raft_vote};
 use crate::config::Peer;
 use crate::env::Net;
 use crate::state::Image;
-use crate::store::log::Position;
+use crate::store::log::{Boundary, Frame, Position};
 use crate::store::small_file::SmallFile;
 
 /// openraft suggests the heartbeat interval, which any slow sync would exceed.
@@ -42,6 +43,7 @@ pub enum Channel {
     Appends,
     Anchors,
     Clients,
+    Repairs,
 }
 
 #[derive(Clone)]
@@ -52,8 +54,8 @@ struct Shared {
     roster: Arc<Roster>,
     configured: Vec<Peer>,
     client_patience: Duration,
-    /// By node number, so that a replaced node's links go with it.
-    links: Mutex<BTreeMap<(u32, Channel), (u64, Link)>>,
+    base: watch::Receiver<Boundary>,
+    links: Mutex<BTreeMap<(u64, Channel), Link>>,
 }
 
 impl Network {
@@ -62,6 +64,7 @@ impl Network {
         roster: Arc<Roster>,
         configured: Vec<Peer>,
         client_patience: Duration,
+        base: watch::Receiver<Boundary>,
     ) -> Self {
         let links = Mutex::default();
         Self(Arc::new(Shared {
@@ -69,40 +72,49 @@ impl Network {
             roster,
             configured,
             client_patience,
+            base,
             links,
         }))
     }
 
     /// This node's `dLegerPeers` wins over the address in the membership, so that nodes can move.
-    pub fn link(&self, node: u64, recorded_addr: &str, channel: Channel) -> Link {
-        let number = number_of(node);
-        let mut links = self.0.links.lock();
-        if let Some((_, link)) = links
-            .get(&(number, channel))
-            .filter(|(linked, _)| *linked == node)
-        {
-            return link.clone();
-        }
-        let configured = self.0.configured.iter().find(|peer| peer.number == number);
-        let link = Link::new(Target {
-            net: self.0.net.clone(),
-            roster: self.0.roster.clone(),
-            node,
-            addr: configured
-                .map_or(recorded_addr, |peer| &peer.addr)
-                .to_owned(),
-            patience: match channel {
-                Channel::Anchors => INSTALL_PATIENCE,
-                Channel::Clients => self.0.client_patience,
-                _ => PATIENCE,
-            },
-        });
-        links.insert((number, channel), (node, link.clone()));
-        link
+    pub fn address<'a>(&'a self, node: u64, recorded: &'a str) -> &'a str {
+        let configured = self
+            .0
+            .configured
+            .iter()
+            .find(|peer| peer.number == number_of(node));
+        configured.map_or(recorded, |peer| &peer.addr)
     }
 
-    pub fn close(&self) {
-        self.0.links.lock().clear();
+    pub fn link(&self, node: u64, recorded_addr: &str, channel: Channel) -> Link {
+        let dial = || {
+            Link::new(Target {
+                net: self.0.net.clone(),
+                roster: self.0.roster.clone(),
+                node,
+                addr: self.address(node, recorded_addr).to_owned(),
+                patience: match channel {
+                    Channel::Anchors => INSTALL_PATIENCE,
+                    Channel::Clients => self.0.client_patience,
+                    _ => PATIENCE,
+                },
+            })
+        };
+        self.0
+            .links
+            .lock()
+            .entry((node, channel))
+            .or_insert_with(dial)
+            .clone()
+    }
+
+    /// Drops the links to all other nodes.
+    pub fn retain(&self, members: &BTreeMap<u64, String>) {
+        self.0
+            .links
+            .lock()
+            .retain(|(node, _), _| members.contains_key(node));
     }
 
     fn client(&self, node: u64, info: &BasicNode, appends: Channel) -> PeerClient {
@@ -138,11 +150,21 @@ type RpcResult<T> = Result<T, RPCError<Types>>;
 
 /// openraft backs off before it tries an unreachable node again.
 fn unusable(answer: Result<Answer, LinkError>) -> Unreachable<Types> {
-    let cause = match answer {
-        Ok(answer) => format!("the peer answered {:?}", answer.head),
-        Err(error) => error.to_string(),
-    };
+    match answer {
+        Ok(answer) => unreachable(&format!("the peer answered {:?}", answer.head)),
+        Err(error) => unreachable(&error.to_string()),
+    }
+}
+
+fn unreachable(cause: &str) -> Unreachable<Types> {
     Unreachable::new(&std::io::Error::other(cause))
+}
+
+pub fn frame_parts(frame: &Frame) -> [Bytes; 2] {
+    [
+        Bytes::copy_from_slice(&frame.header()),
+        frame.payload.bytes().clone(),
+    ]
 }
 
 fn append(
@@ -154,10 +176,7 @@ fn append(
     for entry in request.entries {
         let frame = entry.into_frame(Position::default());
         last = Some(log_id(frame.id));
-        frames.extend([
-            Bytes::copy_from_slice(&frame.header()),
-            frame.payload.bytes().clone(),
-        ]);
+        frames.extend(frame_parts(&frame));
     }
     let previous = request.prev_log_id;
     let head = Request::Append {
@@ -191,6 +210,14 @@ impl PeerClient {
         request: VoteRequest<Types>,
         pre_vote: bool,
     ) -> RpcResult<VoteResponse<Types>> {
+        if !self
+            .network
+            .0
+            .roster
+            .may_support(request.last_log_id.map(entry_id))
+        {
+            return Err(unreachable("this node has yet to get back what it lost to damage").into());
+        }
         let request = Request::Vote {
             vote: our_vote(request.vote),
             last: request.last_log_id.map(entry_id),
@@ -238,7 +265,20 @@ impl RaftNetworkV2<Types> for PeerClient {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let link = self.link(self.appends);
-        let calls = requests.map(move |request| append(&link, request));
+        let (base, bulk) = (
+            self.network.0.base.clone(),
+            self.appends == Channel::Appends,
+        );
+        let calls = requests.map(move |request| {
+            // openraft purges nothing that an open stream may need. A follower that is slow but alive
+            // is cut off from expired entries, and gets the anchor in their place.
+            let expired = bulk && request.prev_log_id.next_index() < base.borrow().next_index();
+            let call = (!expired).then(|| append(&link, request));
+            async {
+                call.ok_or_else(|| unreachable("the entries have expired"))?
+                    .await
+            }
+        });
         Box::pin(async { Ok(calls.buffered(APPENDS_IN_FLIGHT).boxed()) })
     }
 

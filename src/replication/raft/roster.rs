@@ -14,6 +14,7 @@ use tokio::sync::Mutex;
 use crate::config::RaftConfig;
 use crate::env::blocking;
 use crate::store::Directory;
+use crate::store::log::EntryId;
 use crate::store::small_file::SmallFile;
 
 const MAX_KNOWN_STORES: usize = 2048;
@@ -31,6 +32,8 @@ pub struct Seat {
     pub founders: Vec<u32>,
     /// The store id behind each node id, this one's included.
     stores: BTreeMap<u64, u64>,
+    /// Stands in for entries that this node lost to damage; see `readmission`.
+    owed: Option<EntryId>,
 }
 
 impl SmallFile for Seat {
@@ -89,6 +92,25 @@ impl Roster {
         self.hello.lock().clone()
     }
 
+    /// Whether this node may help a candidate whose log ends at `last`.
+    pub fn may_support(&self, last: Option<EntryId>) -> bool {
+        self.hello
+            .lock()
+            .seat
+            .as_ref()
+            .is_some_and(|seat| last >= seat.owed)
+    }
+
+    pub async fn owe(&self, entry: EntryId) -> io::Result<()> {
+        let _saving = self.saving.lock().await;
+        let mut seat = self
+            .hello()
+            .seat
+            .ok_or_else(|| io::Error::other("the node has no seat"))?;
+        seat.owed = seat.owed.max(Some(entry));
+        self.save(seat).await
+    }
+
     /// Gives a new store its seat, if what the reachable peers said is enough to decide on.
     pub async fn find_seat(&self, heard: &[Hello]) -> io::Result<Option<Seat>> {
         let Some((node, founders)) = choose_seat(&self.hello(), heard) else {
@@ -99,6 +121,7 @@ impl Roster {
             node,
             founders,
             stores,
+            owed: None,
         };
         self.save(seat.clone()).await?;
         Ok(Some(seat))

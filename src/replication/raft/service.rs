@@ -13,11 +13,14 @@ use openraft::raft::{
 use tokio::task::JoinSet;
 
 use super::RaftNode;
+use super::client::read_index;
 use super::handshake::{self, Greeted};
+use super::log_store::READ_BYTES;
 use super::messages::{Request, Response};
+use super::network::frame_parts;
 use super::packet::{self, MAX_PACKET_BYTES, Packet};
 use super::state_machine::snapshot;
-use super::types::{Entry, Raft, entry_id, log_id, our_vote, raft_vote};
+use super::types::{Entry, entry_id, log_id, our_vote, raft_vote};
 use crate::codec::invalid_data;
 use crate::env::{Listener, Stream};
 use crate::replication::Submission;
@@ -62,7 +65,6 @@ async fn converse(node: &RaftNode, stream: Stream) -> io::Result<()> {
         mut writer,
     } = handshake::greet(stream, &node.roster).await?;
     node.roster.admit(&hello).await?;
-    let raft = node.raft.wait().await;
 
     // As a stream, a half-read packet survives a turn of the `select!`.
     let requests = stream::unfold(reader, |mut reader| async {
@@ -75,39 +77,55 @@ async fn converse(node: &RaftNode, stream: Stream) -> io::Result<()> {
     let mut heard = true;
     loop {
         tokio::select! {
-            // Polling a request's handler before reading the next one keeps appends in order.
-            biased;
-            Some(first) = in_flight.next() => {
-                let mut parts: Vec<Bytes> = first?;
-                while let Some(Some(next)) = in_flight.next().now_or_never() {
-                    parts.extend(next?);
+                    // Polling a request's handler before reading the next one keeps appends in order.
+                    biased;
+                    Some(first) = in_flight.next() => {
+                        let mut parts: Vec<Bytes> = first?;
+                        while let Some(Some(next)) = in_flight.next().now_or_never() {
+                            parts.extend(next?);
+                        }
+                        packet::write(&mut writer, &parts).await?;
+                    }
+                    Some(request) = requests.next(), if in_flight.len() < MAX_REQUESTS_IN_FLIGHT => {
+                        let Packet { id, head, attachment } = request?;
+                        heard = true;
+                        in_flight.push(async move {
+                            let (response, attachment) = match head {
+        Request::Frames { index } => (Response::Done, own_frames(node, index).await),
+        head => (respond(node, head, attachment).await?, Vec::new()),
+        };
+        io::Result::Ok(packet::encode(id, &response, attachment))
+
+                        });
+                    }
+                    _ = idle.tick() => {
+                        if !std::mem::take(&mut heard) {
+                            return Ok(());
+                        }
+                    }
                 }
-                packet::write(&mut writer, &parts).await?;
-            }
-            Some(request) = requests.next(), if in_flight.len() < MAX_REQUESTS_IN_FLIGHT => {
-                let Packet { id, head, attachment } = request?;
-                heard = true;
-                in_flight.push(async move {
-                    let response = respond(node, raft, head, attachment).await?;
-                    io::Result::Ok(packet::encode(id, &response, Vec::new()))
-                });
-            }
-            _ = idle.tick() => {
-                if !std::mem::take(&mut heard) {
-                    return Ok(());
-                }
-            }
-        }
     }
 }
 
+/// Needs no Raft, which may be waiting for a repair of its own to start.
+async fn own_frames(node: &RaftNode, index: u64) -> Vec<Bytes> {
+    let frames = node
+        .machine
+        .log()
+        .read_own_copy(index..u64::MAX, READ_BYTES)
+        .await;
+    frames
+        .unwrap_or_default()
+        .iter()
+        .flat_map(frame_parts)
+        .collect()
+}
+
 /// An error ends the connection: the request was malformed, or Raft has stopped.
-async fn respond(
-    node: &RaftNode,
-    raft: &Raft,
-    request: Request,
-    attachment: Bytes,
-) -> io::Result<Response> {
+async fn respond(node: &RaftNode, request: Request, attachment: Bytes) -> io::Result<Response> {
+    let Some(raft) = node.raft.get() else {
+        return Ok(Response::Declined("the node is starting".into()));
+    };
     Ok(match request {
         Request::Append {
             vote,
@@ -137,6 +155,9 @@ async fn respond(
                     Response::Unknown("appended in part".into())
                 }
             }
+        }
+        Request::Vote { last, .. } if !node.roster.may_support(last) => {
+            Response::Declined("the candidate lacks entries that this node once held".into())
         }
         Request::Vote {
             vote,
@@ -193,7 +214,17 @@ async fn respond(
                 .await
                 .map_or_else(Response::Unknown, Response::Applied),
         },
-        Request::ReadIndex => super::client::read_index(raft)
+        Request::LastEntry => match read_index(raft).await {
+            Ok(_) => Response::LastEntry(node.machine.log().end().after),
+            Err(reason) => Response::Declined(reason),
+        },
+        Request::Report => Response::Report(node.report()),
+        Request::Manage(change) => node
+            .manage_here(raft, change)
+            .await
+            .map_or_else(Response::Declined, Response::Progress),
+        Request::Frames { .. } => Response::Declined("frames are served before this".into()),
+        Request::ReadIndex => read_index(raft)
             .await
             .map_or_else(Response::Declined, Response::ReadIndex),
     })

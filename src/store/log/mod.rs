@@ -10,6 +10,7 @@ mod marks;
 mod outline;
 mod reader;
 mod recovery;
+mod repair;
 mod segment;
 mod tail;
 #[cfg(test)]
@@ -19,8 +20,8 @@ mod writer;
 use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,8 @@ use tokio::sync::{oneshot, watch};
 
 pub use frame::{Boundary, EntryId, Frame, Kind, MAX_PAYLOAD_BYTES, Payload, Position};
 pub use reader::Extent;
+pub use recovery::{Damaged, give_up_after};
+pub use repair::Replicas;
 
 use self::marks::{Marks, MarksFile};
 use self::outline::Outline;
@@ -36,7 +39,8 @@ use self::tail::Tail;
 use self::writer::{Command, OnDurable, Progress, Writer};
 use super::Directory;
 use super::small_file::SmallFile;
-use crate::env::{Disk, Fatal};
+use crate::env::{Disk, Fatal, blocking};
+use crate::planted;
 
 /// Appends wait while the writer is this far behind, which bounds its queue.
 const MAX_UNWRITTEN_BYTES: u64 = 32 << 20;
@@ -83,6 +87,11 @@ pub struct CommitLog {
     commands: mpsc::Sender<Vec<Command>>,
     progress: watch::Receiver<Progress>,
     committed: Arc<AtomicU64>,
+    busy_since: Arc<Mutex<Option<Instant>>>,
+    replicas: OnceLock<Arc<dyn Replicas>>,
+    /// Keeps a repair from writing into a part that is being cut off.
+    reshaping: tokio::sync::Mutex<()>,
+    fatal: Fatal,
 }
 
 struct Inner {
@@ -115,6 +124,7 @@ impl CommitLog {
         fatal: Fatal,
     ) -> io::Result<Arc<Self>> {
         let vote = Option::<Vote>::read(&*dir.disk, &dir.path("vote"))?;
+        let vote = vote.filter(|_| !planted::bug("forget-vote"));
         let recovery::Recovered {
             outline,
             marks,
@@ -131,19 +141,21 @@ impl CommitLog {
             .segments
             .last()
             .map(|&base| Segment::open_writable(&dir, base));
+        let (busy_since, writer_fatal) = (Arc::new(Mutex::new(None)), fatal.clone());
         let mut writer = Writer {
             dir: dir.clone(),
             flush: options.flush,
             active: active.transpose()?,
             marks,
             committed: committed.clone(),
+            busy_since: busy_since.clone(),
             progress: publisher,
         };
         std::thread::Builder::new()
             .name("log-writer".into())
             .spawn(move || {
                 if let Err(error) = writer.run(&queue) {
-                    fatal.raise(format!("writing the commit log failed: {error}"));
+                    writer_fatal.raise(format!("writing the commit log failed: {error}"));
                 }
             })?;
         let inner = Inner {
@@ -160,6 +172,10 @@ impl CommitLog {
             commands,
             progress,
             committed,
+            busy_since,
+            replicas: OnceLock::new(),
+            reshaping: tokio::sync::Mutex::default(),
+            fatal,
         }))
     }
 
@@ -169,6 +185,24 @@ impl CommitLog {
 
     pub fn end(&self) -> Boundary {
         self.inner.lock().outline.end
+    }
+
+    /// Where the segment that is being written begins.
+    pub fn newest_segment(&self) -> Position {
+        self.inner
+            .lock()
+            .outline
+            .segments
+            .last()
+            .copied()
+            .unwrap_or_default()
+    }
+
+    /// How long the writer has been at its present write or sync.
+    pub fn busy_for(&self) -> Duration {
+        self.busy_since
+            .lock()
+            .map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     /// The last entry of each term but the newest.
@@ -274,6 +308,7 @@ impl CommitLog {
             return Ok(());
         }
         let end = self.boundary_before(index).await?;
+        let _reshaping = self.reshaping.lock().await;
         let command = {
             let mut inner = self.inner.lock();
             inner.generation += 1;
@@ -289,18 +324,44 @@ impl CommitLog {
 
     /// Durably removes the entries before `start`. If that is all of them, the log resumes there.
     pub async fn purge(&self, start: Boundary) -> io::Result<()> {
-        let emptied = {
+        let _reshaping = self.reshaping.lock().await;
+        let (old_start, restart, emptied) = {
             let mut inner = self.inner.lock();
-            if start.next_index() <= inner.outline.start.next_index() {
+            let old_start = inner.outline.start;
+            if start.next_index() <= old_start.next_index() {
                 return Ok(());
             }
             inner.generation += 1;
             inner
                 .tail
                 .retain(|frame| frame.id.index >= start.next_index());
-            inner.outline.cut_front(start)
+            let emptied = inner.outline.cut_front(start);
+            (old_start, inner.outline.segments.is_empty(), emptied)
         };
-        self.run(Some(Command::Purge { start, emptied })).await
+        if restart {
+            // Entries that were never committed may reach past the new start, so they go first.
+            self.run(Some(Command::Truncate {
+                end: old_start.position,
+                last: None,
+                emptied,
+            }))
+            .await?;
+            return self.run(Some(Command::Purge { start, restart })).await;
+        }
+        self.run(Some(Command::Purge { start, restart })).await?;
+        // Deleting large files is slow, and Raft waits for this call. Recovery deletes leftovers.
+        let dir = self.dir.clone();
+        tokio::spawn(async move {
+            let removed = blocking(move || {
+                emptied
+                    .into_iter()
+                    .try_for_each(|base| segment::remove(&dir, base))
+            });
+            if let Err(error) = removed.await {
+                tracing::error!("cannot delete an expired segment: {error}");
+            }
+        });
+        Ok(())
     }
 
     /// Where the entry `index` starts, or the nearer end of the log.

@@ -1,4 +1,7 @@
 //! Reading the log: by entry for replication and apply, by position for consumers.
+//!
+//! All that comes from disk is verified. A read that meets damage has it repaired, if it can,
+//! and tries again.
 
 use std::io;
 use std::ops::Range;
@@ -6,9 +9,10 @@ use std::sync::Arc;
 
 use super::CommitLog;
 use super::frame::{Frame, Position};
-use super::segment::Segment;
+use super::segment::{Segment, is_damage};
 use crate::codec::invalid_data;
 use crate::env::blocking;
+use crate::planted;
 
 /// Stored bytes, and the checksum that they had when their entry was applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,10 +22,63 @@ pub struct Extent {
     pub crc: u32,
 }
 
+struct Unreadable {
+    position: Position,
+    cause: io::Error,
+}
+
+fn at(position: Position) -> impl FnOnce(io::Error) -> Unreadable {
+    move |cause| Unreadable { position, cause }
+}
+
 impl CommitLog {
     /// The first entries of `indexes` that the log holds: up to `max_bytes`, but at least one
     /// if there is any.
     pub async fn read(&self, indexes: Range<u64>, max_bytes: u64) -> io::Result<Vec<Frame>> {
+        self.repairing(|| self.read_frames(indexes.clone(), max_bytes))
+            .await
+    }
+
+    /// The same without repair, for a peer that is itself looking for a good copy.
+    pub async fn read_own_copy(
+        &self,
+        indexes: Range<u64>,
+        max_bytes: u64,
+    ) -> io::Result<Vec<Frame>> {
+        self.read_frames(indexes, max_bytes)
+            .await
+            .map_err(|unreadable| unreadable.cause)
+    }
+
+    /// The extents, which must be committed and ascending, back to back.
+    pub async fn read_extents(self: &Arc<Self>, extents: &[Extent]) -> io::Result<Vec<u8>> {
+        self.repairing(|| self.gather(extents)).await
+    }
+
+    async fn repairing<T, F>(&self, read: impl Fn() -> F) -> io::Result<T>
+    where
+        F: Future<Output = Result<T, Unreadable>>,
+    {
+        let mut repaired = None;
+        loop {
+            match read().await {
+                Ok(value) => return Ok(value),
+                Err(Unreadable { position, cause })
+                    if is_damage(&cause) && repaired < Some(position) =>
+                {
+                    self.repair(position).await?;
+                    repaired = Some(position);
+                }
+                Err(unreadable) => return Err(unreadable.cause),
+            }
+        }
+    }
+
+    async fn read_frames(
+        &self,
+        indexes: Range<u64>,
+        max_bytes: u64,
+    ) -> Result<Vec<Frame>, Unreadable> {
         loop {
             let (wanted, from, base, end, generation) = {
                 let inner = self.inner.lock();
@@ -32,14 +89,15 @@ impl CommitLog {
                     return Ok(Vec::new());
                 }
                 if let Some(mut frames) = inner.tail.since(wanted.start) {
-                    return collect(wanted, max_bytes, || Ok(frames.next().cloned()));
+                    let frames = collect(wanted, max_bytes, || Ok(frames.next().cloned()));
+                    return frames.map_err(at(outline.end.position));
                 }
+                let from = outline.landmark_for(wanted.start).map(|mark| mark.position);
+                let place = from.and_then(|from| Some((from, outline.segment_at(from)?)));
                 let unmapped = || invalid_data(format!("entry {} is in no segment", wanted.start));
-                let from = outline
-                    .landmark_for(wanted.start)
-                    .ok_or_else(unmapped)?
-                    .position;
-                let (base, end) = outline.segment_at(from).ok_or_else(unmapped)?;
+                let (from, (base, end)) = place
+                    .ok_or_else(unmapped)
+                    .map_err(at(outline.end.position))?;
                 let end = inner.tail.start().map_or(end, |tail| end.min(tail));
                 (wanted, from, base, end, inner.generation)
             };
@@ -51,14 +109,12 @@ impl CommitLog {
             });
             let frames = frames.await;
             if self.inner.lock().generation == generation {
-                return frames;
+                return frames.map_err(at(from));
             }
         }
     }
 
-    /// The extents, which must be committed and ascending, back to back. What comes from disk
-    /// is verified.
-    pub async fn read_extents(self: &Arc<Self>, extents: &[Extent]) -> io::Result<Vec<u8>> {
+    async fn gather(self: &Arc<Self>, extents: &[Extent]) -> Result<Vec<u8>, Unreadable> {
         let recent: Vec<_> = {
             let inner = self.inner.lock();
             let in_tail =
@@ -67,9 +123,10 @@ impl CommitLog {
         };
         let mut bytes = Vec::with_capacity(extents.iter().map(|extent| extent.len as usize).sum());
         let older = extents[..extents.len() - recent.len()].to_vec();
-        if !older.is_empty() {
+        if let Some(&Extent { position, .. }) = older.first() {
             let log = self.clone();
-            bytes = blocking(move || log.read_from_disk(&older, bytes)).await?;
+            let read = blocking(move || Ok(log.read_from_disk(&older, bytes)));
+            bytes = read.await.map_err(at(position))??;
         }
         recent
             .iter()
@@ -78,17 +135,22 @@ impl CommitLog {
         Ok(bytes)
     }
 
-    fn read_from_disk(&self, extents: &[Extent], mut bytes: Vec<u8>) -> io::Result<Vec<u8>> {
+    fn read_from_disk(
+        &self,
+        extents: &[Extent],
+        mut bytes: Vec<u8>,
+    ) -> Result<Vec<u8>, Unreadable> {
         let mut rest = extents;
-        while let Some(first) = rest.first() {
-            let found = self.inner.lock().outline.segment_at(first.position);
-            let (base, end) = found
-                .filter(|&(_, end)| first.position < end)
-                .ok_or_else(|| {
-                    let text = format!("position {} is not in the log", first.position);
-                    io::Error::new(io::ErrorKind::NotFound, text)
-                })?;
-            let segment = Segment::open(&self.dir, base)?;
+        while let Some(&Extent { position, .. }) = rest.first() {
+            let found = self
+                .inner
+                .lock()
+                .outline
+                .segment_at(position)
+                .filter(|&(_, end)| position < end);
+            let gone = || io::Error::other(format!("position {position} is no longer in the log"));
+            let (base, end) = found.ok_or_else(gone).map_err(at(position))?;
+            let segment = Segment::open(&self.dir, base).map_err(at(position))?;
             let here;
             (here, rest) = rest.split_at(rest.iter().take_while(|e| e.position < end).count());
             for run in here.chunk_by(|a, b| a.position + a.len.into() == b.position) {
@@ -99,23 +161,24 @@ impl CommitLog {
     }
 }
 
-/// Reads adjacent extents with one call.
-fn read_run(segment: &Segment, run: &[Extent], bytes: &mut Vec<u8>) -> io::Result<()> {
-    let mut at = bytes.len();
+/// Reads adjacent extents with one call. They are in one frame, as headers lie between frames.
+fn read_run(segment: &Segment, run: &[Extent], bytes: &mut Vec<u8>) -> Result<(), Unreadable> {
+    let (mut start, position) = (bytes.len(), run[0].position);
     bytes.resize(
-        at + run.iter().map(|extent| extent.len as usize).sum::<usize>(),
+        start + run.iter().map(|extent| extent.len as usize).sum::<usize>(),
         0,
     );
     segment
         .file
-        .read_at(&mut bytes[at..], segment.file_offset(run[0].position))?;
+        .read_at(&mut bytes[start..], segment.file_offset(position))
+        .map_err(at(position))?;
     for extent in run {
-        let end = at + extent.len as usize;
-        if crc32fast::hash(&bytes[at..end]) != extent.crc {
+        let end = start + extent.len as usize;
+        if crc32fast::hash(&bytes[start..end]) != extent.crc && !planted::bug("ignore-checksum") {
             let cause = invalid_data("the record fails its checksum");
-            return Err(segment.locate(extent.position, cause));
+            return Err(at(position)(segment.locate(extent.position, cause)));
         }
-        at = end;
+        start = end;
     }
     Ok(())
 }
@@ -126,10 +189,14 @@ fn collect(
     mut next: impl FnMut() -> io::Result<Option<Frame>>,
 ) -> io::Result<Vec<Frame>> {
     let (mut frames, mut bytes) = (Vec::new(), 0);
-    while let Some(frame) = next()? {
-        if frame.id.index < wanted.start {
-            continue;
-        }
+    loop {
+        let frame = match next() {
+            Ok(Some(frame)) if frame.id.index < wanted.start => continue,
+            Ok(Some(frame)) => frame,
+            Err(error) if frames.is_empty() => return Err(error),
+            // Damage further on is for the read that starts there.
+            Ok(None) | Err(_) => break,
+        };
         bytes += frame.len();
         if bytes > max_bytes && !frames.is_empty() {
             break;

@@ -27,6 +27,50 @@ pub struct Recovered {
     pub indexed: Position,
 }
 
+/// Synced data is damaged or missing from `position` on.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the commit log is damaged at position {position}, and was synced up to at least {floor} ({cause}); nothing was cut, because acknowledged messages may lie beyond"
+)]
+pub struct Damaged {
+    pub position: Position,
+    floor: Position,
+    cause: String,
+}
+
+impl Damaged {
+    pub fn within(error: &io::Error) -> Option<&Self> {
+        error.get_ref()?.downcast_ref()
+    }
+}
+
+/// Forgets that the log was synced past `position`, so that the next recovery cuts it there.
+/// Safe only once another copy of the rest is certain. Blocks.
+pub fn give_up_after(dir: &Directory, position: Position) -> io::Result<()> {
+    let start = Boundary::read(&*dir.disk, &dir.path("start"))?.position;
+    let bases = |extension| list_numbered(&*dir.disk, &dir.layout.log_dir, extension);
+    for base in bases("idx")?.into_iter().map(Position) {
+        let path = segment::path(dir, base, "idx");
+        if !SegmentIndex::read(&*dir.disk, &path).is_ok_and(|index| index.end.position <= position)
+        {
+            dir.disk.remove(&path)?;
+        }
+    }
+    dir.disk.sync_dir(&dir.layout.log_dir)?;
+    if position < start {
+        bases("log")?
+            .into_iter()
+            .rev()
+            .try_for_each(|base| segment::remove(dir, Position(base)))?;
+    }
+    let mut marks = MarksFile::open(&*dir.disk, &dir.layout.root)?;
+    let synced = position.max(start);
+    marks.save(Marks {
+        synced,
+        committed: marks.saved.unwrap_or_default().committed.min(synced),
+    })
+}
+
 struct Scan<'a> {
     dir: &'a Directory,
     outline: Outline,
@@ -64,10 +108,14 @@ pub fn recover(dir: &Directory, checkpoint: Position) -> io::Result<Recovered> {
     if end < floor.max(start.position) || (fault.is_some() && marks.saved.is_none()) {
         let log_dir = dir.layout.log_dir.display();
         let cause = fault.map_or(format!("{log_dir} ends early"), |fault| fault.to_string());
-        return Err(invalid_data(format!(
-            "the commit log is damaged at position {end}, and was synced up to at least {floor} \
-             ({cause}); nothing was cut, because acknowledged messages may lie beyond"
-        )));
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            Damaged {
+                position: end,
+                floor,
+                cause,
+            },
+        ));
     }
     if let Some(fault) = fault {
         tracing::warn!("cutting a torn write off the commit log at position {end}: {fault}");
@@ -117,9 +165,19 @@ impl Scan<'_> {
             let cause = format!("the segment before ends at {}", self.outline.end.position);
             return Err(segment.locate(base, invalid_data(cause)));
         }
-        segment.check_header(self.dir)?;
+        let index = index.filter(|index| index.end.position <= file_end);
+        match segment.check_header(self.dir) {
+            // The index shows whose segment this is, and its frames have checksums of their own.
+            Err(fault) if fault.kind() == io::ErrorKind::InvalidData && index.is_some() => {
+                tracing::warn!("writing a damaged segment header again: {fault}");
+                let segment = Segment::open_writable(self.dir, base)?;
+                segment.write_header(self.dir)?;
+                segment.file.sync()?;
+            }
+            other => other?,
+        }
 
-        if let Some(index) = index.filter(|index| index.end.position <= file_end) {
+        if let Some(index) = index {
             if base <= self.indexed {
                 self.indexed = index.end.position;
             }

@@ -25,6 +25,12 @@ pub fn path(dir: &Directory, base: Position, extension: &str) -> PathBuf {
     dir.layout.log_dir.join(numbered(base.0, extension))
 }
 
+/// Whether an error from reading means that bytes are wrong or gone.
+pub fn is_damage(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
+    matches!(error.kind(), InvalidData | NotFound | UnexpectedEof)
+}
+
 pub fn remove(dir: &Directory, base: Position) -> io::Result<()> {
     dir.disk.remove(&path(dir, base, "idx"))?;
     dir.disk.remove(&path(dir, base, "log"))?;
@@ -76,6 +82,17 @@ impl Segment {
             return Err(located(io::ErrorKind::Other, &cause));
         }
         Ok(())
+    }
+
+    /// Writes consecutive frames with one call.
+    pub fn write(&self, frames: &[Frame]) -> io::Result<()> {
+        let headers: Vec<_> = frames.iter().map(Frame::header).collect();
+        let parts: Vec<&[u8]> = (headers.iter().zip(frames))
+            .flat_map(|(header, frame)| [&header[..], frame.payload.bytes()])
+            .collect();
+        frames.first().map_or(Ok(()), |first| {
+            self.file.write_at(&parts, self.file_offset(first.position))
+        })
     }
 
     pub fn file_offset(&self, position: Position) -> u64 {
@@ -140,9 +157,12 @@ impl FrameReader<'_> {
     fn fill(&mut self, wanted: usize) -> io::Result<()> {
         let held = self.buffered.len();
         if held < wanted {
-            let len = (wanted as u64)
-                .max(READ_AHEAD_BYTES)
-                .min(self.end - self.next);
+            // A file that was cut short still gives the frames before the cut.
+            let end = self
+                .end
+                .min(self.segment.end()?)
+                .max(self.next + held as u64);
+            let len = (wanted as u64).max(READ_AHEAD_BYTES).min(end - self.next);
             let mut buffer = vec![0; len as usize];
             buffer[..held].copy_from_slice(&self.buffered);
             let offset = self.segment.file_offset(self.next + held as u64);

@@ -191,7 +191,7 @@ async fn indexes_spare_the_scan_and_reads_still_verify() {
     );
     assert!(log.read(0..1, 0).await.is_err());
     let error = log.read_extents(&[extent(&frames[0])]).await.unwrap_err();
-    assert!(error.to_string().contains("0.log, offset 108"), "{error}");
+    assert!(error.to_string().contains("0.log, offset 64"), "{error}");
 }
 
 #[tokio::test]
@@ -256,8 +256,8 @@ impl Model {
                 self.frames.truncate(kept);
                 self.term += 1;
             }
-            kind if self.durable > self.purged => {
-                let upto = rng.usize(self.purged..self.durable);
+            kind if self.durable > self.purged + 1 => {
+                let upto = rng.usize(self.purged..self.durable - 1);
                 let end = self.frames[upto].end();
                 if kind == 10 && end.position > log.committed() {
                     log.mark_committed(end.position);
@@ -265,6 +265,7 @@ impl Model {
                     log.save_indexes(end)?;
                 } else if kind == 11 {
                     self.purged = upto + 1;
+                    // The rest of the log is kept here; `Machine` covers a purge of all of it.
                     log.purge(end).await?;
                 }
             }

@@ -10,12 +10,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::frame::{Boundary, Frame, Position};
 use super::marks::{Marks, MarksFile};
 use super::segment::{self, Segment};
 use super::{Flush, Vote};
+use crate::planted;
 use crate::store::Directory;
 use crate::store::small_file::SmallFile;
 
@@ -37,9 +39,10 @@ pub enum Command {
         last: Option<Position>,
         emptied: Vec<Position>,
     },
+    /// Moves the start of the log. `restart` says that the log is empty and resumes there.
     Purge {
         start: Boundary,
-        emptied: Vec<Position>,
+        restart: bool,
     },
     Stop,
 }
@@ -57,6 +60,8 @@ pub struct Writer {
     pub active: Option<Segment>,
     pub marks: MarksFile,
     pub committed: Arc<AtomicU64>,
+    /// When the work in hand began.
+    pub busy_since: Arc<Mutex<Option<Instant>>>,
     pub progress: watch::Sender<Progress>,
 }
 
@@ -72,11 +77,13 @@ impl Writer {
             Flush::Every(interval) => interval.min(MARK_INTERVAL),
         };
         loop {
+            *self.busy_since.lock() = None;
             let mut group = match commands.recv_timeout(tick) {
                 Ok(first) => first,
                 Err(RecvTimeoutError::Timeout) => Vec::new(),
                 Err(RecvTimeoutError::Disconnected) => vec![Command::Stop],
             };
+            *self.busy_since.lock() = Some(Instant::now());
             group.extend(commands.try_iter().flatten());
             let stop = group.iter().any(|command| matches!(command, Command::Stop));
             self.step(group)?;
@@ -121,7 +128,7 @@ impl Writer {
                 Command::Notify(on_durable) => waiting.push(on_durable),
                 Command::SaveVote(vote) => vote.replace(&*self.dir.disk, &self.dir.path("vote"))?,
                 Command::Truncate { end, last, emptied } => self.truncate(end, last, &emptied)?,
-                Command::Purge { start, emptied } => self.purge(start, &emptied)?,
+                Command::Purge { start, restart } => self.purge(start, restart)?,
                 Command::Stop => break,
             }
         }
@@ -138,18 +145,13 @@ impl Writer {
     }
 
     fn write(&mut self, frames: &mut Vec<Frame>) -> io::Result<()> {
-        let (Some(first), Some(last)) = (frames.first(), frames.last()) else {
+        let Some(last) = frames.last() else {
             return Ok(());
         };
         let segment = self.active.as_ref();
-        let segment = segment.ok_or_else(|| io::Error::other("no segment is open"))?;
-        let headers: Vec<_> = frames.iter().map(Frame::header).collect();
-        let parts: Vec<&[u8]> = (headers.iter().zip(frames.iter()))
-            .flat_map(|(header, frame)| [&header[..], frame.payload.bytes()])
-            .collect();
         segment
-            .file
-            .write_at(&parts, segment.file_offset(first.position))?;
+            .ok_or_else(|| io::Error::other("no segment is open"))?
+            .write(frames)?;
         self.progress
             .send_modify(|progress| progress.written = last.end().position);
         frames.clear();
@@ -159,7 +161,9 @@ impl Writer {
     fn sync(&mut self) -> io::Result<()> {
         let Progress { written, synced } = self.progress();
         if let Some(segment) = self.active.as_ref().filter(|_| synced < written) {
-            segment.file.sync()?;
+            if !planted::bug("skip-sync") {
+                segment.file.sync()?;
+            }
             self.progress
                 .send_modify(|progress| progress.synced = written);
         }
@@ -169,7 +173,7 @@ impl Writer {
     fn save_marks(&mut self, synced: Position) -> io::Result<()> {
         let committed = Position(self.committed.load(Ordering::Relaxed)).min(synced);
         let marks = Marks { synced, committed };
-        if self.marks.saved == Some(marks) {
+        if self.marks.saved == Some(marks) || planted::bug("skip-sync") {
             return Ok(());
         }
         self.marks.save(marks)
@@ -200,13 +204,9 @@ impl Writer {
         Ok(())
     }
 
-    fn purge(&mut self, start: Boundary, emptied: &[Position]) -> io::Result<()> {
+    fn purge(&mut self, start: Boundary, restart: bool) -> io::Result<()> {
         start.replace(&*self.dir.disk, &self.dir.path("start"))?;
-        for &base in emptied {
-            segment::remove(&self.dir, base)?;
-        }
-        self.active.take_if(|active| emptied.contains(&active.base));
-        if self.active.is_none() {
+        if restart {
             self.progress.send_replace(Progress {
                 written: start.position,
                 synced: start.position,

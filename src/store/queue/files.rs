@@ -13,7 +13,7 @@ use super::{QueueKey, Slot};
 use crate::codec::invalid_data;
 use crate::store::Directory;
 use crate::store::log::{Extent, Position};
-use crate::store::small_file::{FORMAT_VERSION, numbered};
+use crate::store::small_file::{FORMAT_VERSION, list_numbered, numbered};
 
 const MAGIC: [u8; 4] = *b"KQUE";
 const SLOT_BYTES: usize = 24;
@@ -106,8 +106,7 @@ pub fn read(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<V
             let (mut fields, mut stored) = slot.split_at(SLOT_BYTES - 4);
             if checksum(key, offset, fields) != stored.get_u32() {
                 return Err(invalid_data(format!(
-                    "{}: the slot of offset {offset} fails its checksum; \
-                     delete the file and restart the broker to rebuild it",
+                    "{}: the slot of offset {offset} fails its checksum",
                     path.display()
                 )));
             }
@@ -134,4 +133,20 @@ pub fn check(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<
         read(dir, key, span.end - 1..span.end)?;
     }
     Ok(())
+}
+
+/// Removes the files that hold only offsets below `floor`.
+pub fn remove_below(dir: &Directory, key: QueueKey, floor: u64) -> io::Result<()> {
+    if floor < SLOTS_PER_FILE {
+        return Ok(());
+    }
+    let queue = queue_dir(dir, key);
+    let firsts = match list_numbered(&*dir.disk, &queue, "slots") {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        other => other?,
+    };
+    let mut expired = firsts
+        .into_iter()
+        .filter(|&first| first <= floor - SLOTS_PER_FILE);
+    expired.try_for_each(|first| dir.disk.remove(&queue.join(numbered(first, "slots"))))
 }

@@ -7,12 +7,13 @@
 
 mod files;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::Directory;
 use super::log::Extent;
@@ -46,6 +47,7 @@ pub struct Slot {
 pub struct ConsumeQueues {
     dir: Arc<Directory>,
     inner: Mutex<Inner>,
+    damage_found: Notify,
 }
 
 #[derive(Default)]
@@ -53,6 +55,7 @@ struct Inner {
     /// Only queues with slots that are not yet synced.
     dirty: HashMap<QueueKey, Dirty>,
     unwritten: usize,
+    damaged: BTreeSet<QueueKey>,
 }
 
 struct Dirty {
@@ -66,7 +69,11 @@ impl ConsumeQueues {
     pub fn open(dir: Arc<Directory>) -> io::Result<Arc<Self>> {
         dir.disk.create_dir(&files::topics_dir(&dir))?;
         let inner = Mutex::default();
-        Ok(Arc::new(Self { dir, inner }))
+        Ok(Arc::new(Self {
+            dir,
+            inner,
+            damage_found: Notify::new(),
+        }))
     }
 
     /// Checks that the files hold `offsets`. Blocks.
@@ -104,7 +111,35 @@ impl ConsumeQueues {
             offsets.end = offsets.end.min(dirty.unsynced.end);
         }
         let dir = self.dir.clone();
-        blocking(move || files::read(&dir, key, offsets)).await
+        blocking(move || files::read(&dir, key, offsets))
+            .await
+            .map_err(|error| {
+                if !matches!(
+                    error.kind(),
+                    io::ErrorKind::InvalidData
+                        | io::ErrorKind::NotFound
+                        | io::ErrorKind::UnexpectedEof
+                ) {
+                    return error;
+                }
+                self.inner.lock().damaged.insert(key);
+                self.damage_found.notify_one();
+                io::Error::new(
+                    error.kind(),
+                    format!("{error}; the queue is being rebuilt from the log"),
+                )
+            })
+    }
+
+    /// Waits until reads have met damage, and returns the queues that have it.
+    pub async fn take_damaged(&self) -> BTreeSet<QueueKey> {
+        loop {
+            let damaged = std::mem::take(&mut self.inner.lock().damaged);
+            if !damaged.is_empty() {
+                return damaged;
+            }
+            self.damage_found.notified().await;
+        }
     }
 
     /// Moves slots from memory to the files. Blocks, like the methods below; call one at a time.
@@ -148,6 +183,16 @@ impl ConsumeQueues {
             }
         }
         Ok(())
+    }
+
+    /// Durably writes slots that were pushed before.
+    pub fn overwrite(&self, key: QueueKey, first: u64, slots: &[Slot]) -> io::Result<()> {
+        files::write(&self.dir, key, first, slots)?;
+        files::sync(&self.dir, key, first..first + slots.len() as u64)
+    }
+
+    pub fn remove_below(&self, key: QueueKey, floor: u64) -> io::Result<()> {
+        files::remove_below(&self.dir, key, floor)
     }
 
     /// Forgets the slots and removes the files of the topics that `gone` selects.

@@ -2,28 +2,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::{Peer, RaftConfig};
-use crate::env::sim::{self, SimDisk, SimNet};
-use crate::replication::raft::{RaftNode, RaftOptions};
-use crate::replication::{Batcher, BatcherOptions, Replicator, Standing, WriteError};
-use crate::state::tests::{bodies, open, put_topic, send};
-use crate::state::{Machine, Outcome};
+use crate::env::sim::{self, SimDisk, SimNet, eventually};
+use crate::replication::raft::{RaftNode, RaftOptions, open_store};
+use crate::replication::{
+    Batcher, BatcherOptions, GroupChange, MemberInfo, Progress, Replicator, Standing, WriteError,
+};
+use crate::state::tests::{LOG_OPTIONS, bodies, directory, put_topic, send};
+use crate::state::{CheckpointPolicy, Machine, Outcome};
 use crate::store::Identity;
-
-const DEADLINE: Duration = Duration::from_secs(60);
-
-pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let found = tokio::time::timeout(DEADLINE, async {
-        loop {
-            match probe().await {
-                Some(found) => return found,
-                None => tokio::time::sleep(Duration::from_millis(5)).await,
-            }
-        }
-    });
-    found
-        .await
-        .unwrap_or_else(|_| panic!("timed out waiting until {what}"))
-}
 
 pub struct Node {
     pub machine: Arc<Machine>,
@@ -42,8 +28,8 @@ impl Group {
     pub async fn start() -> Self {
         let mut group = Self {
             net: SimNet::default(),
-            disks: (0..3).map(|_| SimDisk::default()).collect(),
-            nodes: vec![None; 3],
+            disks: (0..5).map(|_| SimDisk::default()).collect(),
+            nodes: vec![None; 5],
         };
         for number in 0..3 {
             group.boot(number).await;
@@ -67,7 +53,8 @@ impl Group {
         let config = RaftConfig {
             group: "g".into(),
             self_name: format!("n{number}"),
-            peers: (0..3).map(peer).collect(),
+            peers: (0..3.max(number as u32 + 1)).map(peer).collect(),
+            preferred_leader_name: String::new(),
             heartbeat: Duration::from_millis(50),
             election_min: Duration::from_millis(150),
             election_max: Duration::from_millis(300),
@@ -76,12 +63,20 @@ impl Group {
             group: "g".into(),
             number: number as u32,
         };
-        let machine = open(&env, identity).await.unwrap();
+        let machine = open_store(
+            &env,
+            directory(&env, identity).unwrap(),
+            LOG_OPTIONS,
+            &config,
+        )
+        .await
+        .unwrap();
         let leader_wait = Duration::from_millis(500);
         let options = RaftOptions {
             config,
             bind_address: [127, 0, 0, 1].into(),
             leader_wait,
+            disk_full_percent: 90,
         };
         let raft = RaftNode::start(&env, machine.clone(), options)
             .await
@@ -93,6 +88,11 @@ impl Group {
                 leader_wait,
             },
         );
+        let policy = CheckpointPolicy {
+            interval: Duration::MAX,
+            log_bytes: u64::MAX,
+        };
+        tokio::spawn(machine.clone().keep_files(policy));
         self.nodes[number] = Some(Arc::new(Node {
             machine,
             raft,
@@ -161,9 +161,26 @@ impl Group {
             }
             let result = self.try_send(through, body).await;
             unsure = matches!(result, Err(WriteError::Unknown(_)));
-            result.ok().map(|outcome| drop(outcome.unwrap()))
+            result
+                .ok()
+                .map(|outcome| assert!(outcome.is_ok(), "{outcome:?}"))
         })
         .await;
+    }
+
+    pub async fn manage(
+        &self,
+        through: usize,
+        change: GroupChange,
+    ) -> Result<Vec<MemberInfo>, String> {
+        eventually("the change ends", async || {
+            match self.node(through).raft.manage(change.clone()).await.ok()? {
+                Progress::Done(members) => Some(Ok(members)),
+                Progress::Refused(cause) => Some(Err(cause)),
+                Progress::Working(_) => None,
+            }
+        })
+        .await
     }
 
     /// Waits until the running nodes have applied one and the same log, and returns its bodies.

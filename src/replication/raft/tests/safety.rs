@@ -1,8 +1,9 @@
 use std::time::Duration;
 
-use super::group::{Group, eventually};
-use crate::env::sim::SimDisk;
+use super::group::Group;
+use crate::env::sim::{SimDisk, eventually};
 use crate::replication::{Replicator, Standing};
+use crate::state::Operation;
 use crate::state::tests::{bodies, read};
 
 #[tokio::test]
@@ -118,22 +119,28 @@ async fn a_frozen_follower_does_not_block_the_purge_and_catches_up_from_the_anch
     for n in 0..60 {
         group.send(leader, &format!("purged-{n}")).await;
     }
+    let node = group.node(leader);
+    let anchor = Operation::Anchor { millis: 0 };
+    eventually("an anchor is marked", async || {
+        node.batcher.write(anchor.clone()).await.ok()
+    })
+    .await
+    .unwrap();
+    eventually("the node is current", async || {
+        node.raft.read_barrier().await.ok()
+    })
+    .await;
+    let trim = Operation::Trim {
+        index: node.machine.view().state.anchors[0].index(),
+    };
+    eventually("the log is trimmed", async || {
+        node.batcher.write(trim.clone()).await.ok()
+    })
+    .await
+    .unwrap();
     for number in [leader, other] {
-        let node = group.node(number);
-        eventually("the node is current", async || {
-            node.raft.read_barrier().await.ok()
-        })
-        .await;
-        node.raft
-            .raft
-            .wait()
-            .await
-            .trigger()
-            .snapshot()
-            .await
-            .unwrap();
         eventually("the log is purged", async || {
-            group.disks[number].find(".log").is_empty().then_some(())
+            (group.disks[number].find(".log").len() == 1).then_some(())
         })
         .await;
     }
