@@ -50,7 +50,9 @@ func main() {
 	} else {
 		err = testBroker(ctx, o, &results)
 	}
-	if err != nil {
+	if ctx.Err() != nil {
+		results.count(false, "the suite", "interrupted")
+	} else if err != nil {
 		results.count(false, "the suite", err.Error())
 	}
 	closing := fmt.Sprintf("%d passed, %d failed", results.passed, results.failed)

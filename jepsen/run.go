@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -107,6 +108,8 @@ func (r *run) perform(ctx context.Context, progress io.Writer) ([]check.Verdict,
 			r.omitted = append(r.omitted, report.Omission{Name: fault.Name, Reason: "the run ended before its turn"})
 		}
 	}
+	// The checkers' indexes only grow, so the usual headroom for garbage would just double them.
+	defer debug.SetGCPercent(debug.SetGCPercent(30))
 	verdicts := check.All(h, r.expectations())
 	page := report.Page{Settings: r.describe(), History: h, Verdicts: verdicts, Omitted: r.omitted}
 	if err := page.Write(filepath.Join(r.cluster.Dir, reportFile)); err != nil || !page.Passed() {

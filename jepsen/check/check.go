@@ -88,7 +88,7 @@ func All(h *history.History, expected Expectations) []Verdict {
 		order(messages),
 		polls(h),
 		replicas(messages),
-		elections(h),
+		elections(h, expected),
 		freshness(messages),
 		registers(h),
 		groups(h),

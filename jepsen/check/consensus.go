@@ -31,7 +31,7 @@ func replicas(l *ledger) Verdict {
 				records[key] = version{message.Sum, op}
 			case first.sum != message.Sum:
 				verdict.add(Divergence, "the record at %v differs between %s and %s", key.place, cite(first.op), cite(op))
-			case first.op.Node != op.Node:
+			default:
 				compared++
 			}
 		}
@@ -47,13 +47,16 @@ func replicas(l *ledger) Verdict {
 			matched++
 		}
 	}
-	verdict.Summary = fmt.Sprintf("%d records and %d states compared across nodes", compared, matched)
+	verdict.Summary = fmt.Sprintf("%d records compared with earlier reads, %d states with other nodes'", compared, matched)
 	return verdict
 }
 
 // elections checks what nodes say of terms. Votes cannot be seen from outside, but a node that
 // votes twice has forgotten its term, or makes a second leader.
-func elections(h *history.History) Verdict {
+func elections(h *history.History, expected Expectations) Verdict {
+	if expected.Nodes == 1 {
+		return Verdict{}
+	}
 	verdict := Verdict{Name: "elections"}
 	leaders, terms := map[int64]*history.Op{}, floors{}
 	var working []*history.Op

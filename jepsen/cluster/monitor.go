@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"keelmq/jepsen/history"
@@ -34,6 +37,15 @@ func (n *Node) Observe(process *history.Process) *history.Status {
 		op.Outcome, op.Status = history.OK, &status
 	})
 	return op.Status
+}
+
+// WaitsForDisk reports whether a thread of the node is in uninterruptible sleep.
+func (n *Node) WaitsForDisk() bool {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", n.pid()))
+	return slices.ContainsFunc(threads, func(path string) bool {
+		stat, _ := os.ReadFile(path)
+		return strings.Contains(string(stat), ") D ")
+	})
 }
 
 // usage returns a process's anonymous memory and open descriptors, or zeros if it has gone.

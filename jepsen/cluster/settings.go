@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// Segments are tiny and checkpoints frequent, so that both happen during every fault.
+// Segments are tiny and checkpoints frequent, so that both happen during every fault. The wait
+// for a leader is short, so that brief faults lead to refusals too.
 const commonSettings = `brokerName=chaos
 flushDiskType=SYNC_FLUSH
 mappedFileSizeCommitLog=262144
@@ -14,6 +15,7 @@ checkpointIntervalMillis=2000
 cleanFileForciblyEnable=false
 cleanResourceInterval=500
 shutdownGraceMillis=200
+leaderWaitMillis=700
 `
 
 func (c *Cluster) writeSettings(node *Node) error {

@@ -50,8 +50,68 @@ func (t *turn) tamper(victim node, calls, action string) {
 	t.fault.Bit = t.within(biteTime, func() bool { return hit() })
 }
 
+func ioError(t *turn) {
+	victim := t.one()
+	victim.MayExit.Store(true)
+	exits := victim.Exits.Load()
+	t.tamper(victim, pick(t, "fdatasync", "fdatasync,fsync", "pwritev"), "error=EIO")
+	if t.fault.Bit {
+		t.await(fmt.Sprint(victim, " to stop after the error"), func() bool { return victim.Exits.Load() > exits })
+	}
+	// What the failed call left in the page cache must not be what keeps a promise.
+	if victim.Disk != nil && t.chance(2) {
+		t.cutPower(victim)
+	}
+	t.awaitService(t.others(victim))
+}
+
 func slowSync(t *turn) {
 	t.tamper(t.one(), "fdatasync", fmt.Sprint("delay_enter=", pick(t, 20_000, 100_000, 250_000)))
 	t.hold(800, 1500)
 	t.awaitService(t.nodes)
+}
+
+func hungDisk(t *turn) {
+	victim := t.one()
+	victim.MayExit.Store(true)
+	t.note("freeze the disk of %v", victim)
+	t.do(victim.Disk.Freeze)
+	t.hold(800, 1500)
+	t.fault.Bit = t.within(biteTime, victim.WaitsForDisk)
+	t.outlast(nodes{victim})
+}
+
+func fullDisk(t *turn) {
+	t.note("fill all disks to 96%%")
+	for _, member := range t.nodes {
+		t.do(func() error { return member.Disk.Fill(0.04) })
+	}
+	since := t.Recorder.Now()
+	t.fault.Bit = t.within(biteTime, func() bool {
+		return every(t.nodes, func(member node) bool { return t.Recorder.RefusedForSpace(member.Number, since) })
+	})
+	victim := t.one()
+	t.kill(victim)
+	t.start(victim)
+	t.audit(victim)
+}
+
+func noSpace(t *turn) {
+	victim := t.one()
+	victim.MayExit.Store(true)
+	exits, since := victim.Exits.Load(), t.Recorder.Now()
+	logged := victim.WatchLog()
+	t.note("fill the disk of %v", victim)
+	t.fault.Bit = t.within(biteTime, func() bool {
+		// Retention keeps freeing a little.
+		t.do(func() error { return victim.Disk.Fill(0) })
+		return victim.Exits.Load() > exits || t.Recorder.RefusedForSpace(victim.Number, since) || logged("disk")
+	})
+	t.hold(500, 1200)
+	t.awaitService(t.others(victim))
+}
+
+// audit demands that a node serve every message that it retains.
+func (t *turn) audit(member node) {
+	t.demand(func() error { return t.Workloads.Audit(t.ctx, member.Number) })
 }

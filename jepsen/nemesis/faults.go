@@ -42,8 +42,23 @@ var Faults = []Fault{
 	{"power-loss", "drop the unsynced writes of some nodes", Disks, powerLoss},
 	{"power-loss-all", "drop them on all nodes, and again in recovery", Disks, powerLossAll},
 	{"stale-majority", "a node that lost power forms a majority with ones that lag", Disks | Peers, staleMajority},
+	{"io-error", "syncs or writes fail with EIO", Tracing, ioError},
 	{"slow-sync", "every sync takes up to 250 ms", Tracing, slowSync},
+	{"hung-disk", "freeze a node's file system", Disks, hungDisk},
+	{"full-disk", "fill all disks past the warning level, and restart a node", Disks, fullDisk},
+	{"no-space", "fill a node's disk to the last block", Disks, noSpace},
 
+	{"corrupt-log", "damage a segment of a stopped node", Peers, corruptLog},
+	{"corrupt-derived", "damage its indexes, checkpoints or marks", 0, corruptDerived},
+	{"corrupt-identity", "damage its manifest, vote, start, peers or base", Peers, corruptIdentity},
+	{"bit-rot", "flip bits in messages under a running node", Peers, bitRot},
+
+	{"wipe", "delete a node's store, and replace the member", Peers, wipe},
+	{"amnesia", "a wiped node and ones that lag must not form a majority", Peers, amnesia},
+	{"grow", "add members, move the lead, and remove them", Peers | Spares, grow},
+	{"rejoin", "remove a member, wipe it, and add it again", Peers, rejoin},
+	{"transfer", "move the lead on command", Peers, transfer},
+	{"behind-retention", "keep a follower down past retention, and crash its catch-up", Peers | Retention, behindRetention},
 	{"clock", "jump and strobe wall clocks", Clocks, clock},
 }
 

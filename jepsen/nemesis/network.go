@@ -197,7 +197,7 @@ func (t *turn) strand(harm func(witness node)) (group nodes) {
 	t.awaitService(current)
 	t.hold(300, 600)
 	witness := pick(t, current[0], current[1])
-	t.kill(witness)
+	cluster.Kill(witness)
 	group = append(nodes{witness}, lagging...)
 	t.split(group, t.others(group...))
 	harm(witness)

@@ -15,6 +15,9 @@ import (
 	"keelmq/jepsen/history"
 )
 
+// samplingLag is how late the history may show a new leader.
+const samplingLag = 200 * time.Millisecond
+
 //go:embed report.html
 var source string
 
@@ -49,7 +52,7 @@ func (p Page) Write(path string) error {
 // Impact is what clients felt of one fault, or the worst of all faults of a kind.
 type Impact struct {
 	history.Fault
-	Turns, Bites int
+	Turns, Bites, Elections int
 	// The longest times in which no node acknowledged a send, and in which none served a message.
 	SendGap, ReadGap time.Duration
 	// CatchUp runs from the healing until every node had caught up and served again.
@@ -57,20 +60,26 @@ type Impact struct {
 }
 
 func (p Page) Turns() (turns []Impact) {
-	var sends, reads []time.Duration
+	var sends, reads, elections []time.Duration
+	var term int64
 	for _, op := range p.History.Ops {
 		if op.Outcome == history.OK && op.Kind == history.Send {
 			sends = append(sends, op.Completed)
 		} else if op.Outcome == history.OK && op.Batch != nil && len(op.Batch.Messages) > 0 && op.Batch.Next >= op.Batch.Max {
 			reads = append(reads, op.Completed)
+		} else if op.Status != nil && op.Status.Leader != "" && op.Status.Term > term {
+			term, elections = op.Status.Term, append(elections, op.Completed)
 		}
 	}
 	for _, fault := range p.History.Faults {
+		before, _ := slices.BinarySearch(elections, fault.Start)
+		after, _ := slices.BinarySearch(elections, fault.Recovered+samplingLag)
 		turns = append(turns, Impact{
-			Fault:   fault,
-			SendGap: longestGap(sends, fault.Start, fault.Recovered),
-			ReadGap: longestGap(reads, fault.Start, fault.Recovered),
-			CatchUp: fault.Recovered - fault.End,
+			Elections: after - before,
+			Fault:     fault,
+			SendGap:   longestGap(sends, fault.Start, fault.Recovered),
+			ReadGap:   longestGap(reads, fault.Start, fault.Recovered),
+			CatchUp:   fault.Recovered - fault.End,
 		})
 	}
 	return turns
@@ -81,10 +90,11 @@ func (p Page) Kinds() (kinds []Impact) {
 	slices.SortStableFunc(turns, func(a, b Impact) int { return cmp.Compare(a.Name, b.Name) })
 	for _, turn := range turns {
 		if len(kinds) == 0 || kinds[len(kinds)-1].Name != turn.Name {
-			kinds = append(kinds, turn)
+			kinds = append(kinds, Impact{Fault: turn.Fault})
 		}
 		kind := &kinds[len(kinds)-1]
 		kind.Turns++
+		kind.Elections += turn.Elections
 		if turn.Bit {
 			kind.Bites++
 		}
@@ -94,14 +104,14 @@ func (p Page) Kinds() (kinds []Impact) {
 	return kinds
 }
 
-// longestGap measures between sorted times, from start to the first time after end.
+// longestGap measures between the sorted times from start to end.
 func longestGap(times []time.Duration, start, end time.Duration) (longest time.Duration) {
 	first, _ := slices.BinarySearch(times, start)
 	for _, at := range times[first:] {
-		longest, start = max(longest, at-start), at
 		if at > end {
-			return longest
+			break
 		}
+		longest, start = max(longest, at-start), at
 	}
 	return max(longest, end-start)
 }

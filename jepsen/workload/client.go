@@ -9,7 +9,7 @@ import (
 	"keelmq/jepsen/wire"
 )
 
-// The broker holds a request for 2.5 s while it has no leader, so its own answer comes first.
+// The same as the stock clients' time-out for a send.
 const callTimeout = 3 * time.Second
 
 // refusals are the codes that promise that nothing was stored. After any other code, a
