@@ -327,16 +327,14 @@ fn the_last_duplicate_wins_unless_it_switches_a_protection_off() {
 
 #[test]
 fn inert_and_unknown_keys_give_warnings() {
-    broker(
-        "maxHashSlotNum=48\nstorePathIndex=/i\nlistenport=1\nbrokerIP=a\noracleHome=/o\n; note",
-    )
-    .sets("listenPort=10911")
-    .warns("1: maxHashSlotNum", "inert")
-    .warns("2: storePathIndex", "inert")
-    .warns("3: listenport", "listenPort")
-    .warns("4: brokerIP", "brokerIP1")
-    .warns("5: oracleHome", "unknown key")
-    .warns("6:", "a comment starts with #");
+    broker("maxHashSlotNum=48\nstorePathIndex=/i\nlistenport=1\nbrokerIP=a\noracleHome=/o\n; note")
+        .sets("listenPort=10911")
+        .warns("1: maxHashSlotNum", "inert")
+        .warns("2: storePathIndex", "inert")
+        .warns("3: listenport", "listenPort")
+        .warns("4: brokerIP", "brokerIP1")
+        .warns("5: oracleHome", "unknown key")
+        .warns("6:", "a comment starts with #");
 }
 
 #[test]
