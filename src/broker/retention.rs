@@ -42,7 +42,8 @@ fn choose_trim(
         .take_while(|mark| now.saturating_sub(mark.millis) >= reserved)
         .last();
     let due = config.delete_hours.contains(&hour_at(now)) || used > config.disk_clean_percent;
-    let forced = config.clean_forcibly && used > config.disk_force_percent;
+    // One node that something else has filled must not cost the others their messages.
+    let forced = config.clean_forcibly && census.needed_percent() > config.disk_force_percent;
     match expired {
         Some(mark) if due || forced => Some(Trim::Expired(mark.index())),
         _ => anchors
@@ -107,7 +108,7 @@ impl Broker {
                     continue;
                 }
                 Some(Trim::Forced(index)) => {
-                    let used = census.fullest_percent();
+                    let used = census.needed_percent();
                     tracing::warn!(
                         "deleting messages before fileReservedTime: a disk is {used}% full (cleanFileForciblyEnable)"
                     );
@@ -173,6 +174,11 @@ mod tests {
     fn unexpired_messages_go_only_by_force_and_oldest_first() {
         assert_eq!(choose("", &[(52, 85)]), None);
         assert_eq!(choose("", &[(52, 86)]), Some(Trim::Forced(1)));
+        assert_eq!(choose("", &[(52, 10), (52, 100), (52, 10)]), None);
+        assert_eq!(
+            choose("", &[(52, 10), (52, 100), (52, 86)]),
+            Some(Trim::Forced(1))
+        );
         assert_eq!(choose("cleanFileForciblyEnable=false", &[(52, 99)]), None);
     }
 

@@ -53,6 +53,17 @@ impl Census {
             .unwrap_or(0)
     }
 
+    /// How full the disks are that a majority cannot do without.
+    pub fn needed_percent(&self) -> u8 {
+        let mut used: Vec<_> = self
+            .heard
+            .iter()
+            .map(|health| health.disk_used_percent)
+            .collect();
+        used.sort_unstable();
+        used.get(self.voters / 2).copied().unwrap_or(0)
+    }
+
     /// One full disk stops nothing while a majority has room.
     pub fn lacks_room(&self) -> bool {
         let full = self.heard.iter().filter(|health| health.disk_full).count();

@@ -125,6 +125,9 @@ impl Role {
     }
 }
 
+/// A longer step back is a wrong clock being put right, and is followed.
+const MAX_CLOCK_STEP_MILLIS: i64 = 10_000;
+
 /// Makes entries whose store times do not go back when the wall clock does, because lookups
 /// by time bisect a queue.
 struct Sealer {
@@ -143,10 +146,13 @@ impl Sealer {
 
     fn seal(&self, writes: &[Write]) -> Result<Payload, String> {
         let now = self.clock.now_millis();
-        let now = self
-            .latest_millis
-            .fetch_max(now, Ordering::Relaxed)
-            .max(now);
+        let latest = self.latest_millis.load(Ordering::Relaxed);
+        let now = if (1..=MAX_CLOCK_STEP_MILLIS).contains(&latest.saturating_sub(now)) {
+            latest
+        } else {
+            now
+        };
+        self.latest_millis.store(now, Ordering::Relaxed);
         state::seal(writes, now).map_err(|error| error.to_string())
     }
 }

@@ -46,6 +46,8 @@ impl State {
                 }
                 Operation::Anchor { .. } if effects.anchor => {}
                 Operation::Anchor { millis } => {
+                    // The operation may have waited behind messages that are younger than it.
+                    let millis = millis.max(entry.millis);
                     self.anchors.push(AnchorMark {
                         end: frame.end(),
                         millis,

@@ -355,13 +355,14 @@ async fn a_trim_keeps_the_offsets_of_what_remains_across_a_restart() {
     commit(&machine, 0, &[put_topic("T", 1), send("T", 0, &[&big])]).await;
     commit(
         &machine,
-        0,
+        9,
         &[
             send("T", 0, &[&big]),
             Operation::Anchor { millis: 0 }.into(),
         ],
     )
     .await;
+    assert_eq!(machine.view().state.anchors[0].millis, 9);
     commit(
         &machine,
         0,
@@ -525,6 +526,6 @@ async fn stored_encodings_are_fixed() {
     let image = machine.view().clone().into_anchor();
     assert_eq!(
         hex(&image.to_bytes()),
-        "4b494d4700000001010100fb1c010001014e00020206000000010b64656475706c6963617465047472756502000101014e010101000101200002001e0001014e0001fb2c010105fd231e9e8772c5eac401010100fb1c0102000001fee42f71eb2b3d8e33a61a593cda60f86e0100ad010efee42f71eb2b3d8e33a61a593cda60f86e010001012acda392"
+        "4b494d4700000001010100fb1c010001014e00020206000000010b64656475706c6963617465047472756502000101014e010101000101200002001e0001014e0001fb2c010105fd231e9e8772c5eac401010100fb1c010e000001fee42f71eb2b3d8e33a61a593cda60f86e0100ad010efee42f71eb2b3d8e33a61a593cda60f86e01000101a972dfed"
     );
 }
