@@ -161,15 +161,15 @@ impl Roster {
                 "its group was formed by nodes {theirs:?}, and ours by {ours:?}"
             ));
         }
-        for node in [peer.node, seat.node] {
-            if let (Some(a), Some(b)) = (seat.stores.get(&node), peer.stores.get(&node))
-                && a != b
-            {
-                let number = number_of(node);
-                return refuse(format!(
-                    "node {number} is not on the store that it was known by"
-                ));
-            }
+        // A third node counts too: two that know it by different stores have different histories.
+        let disputed = |(node, store): &(&u64, &u64)| {
+            peer.stores.get(node).is_some_and(|theirs| theirs != *store)
+        };
+        if let Some((&node, _)) = seat.stores.iter().find(disputed) {
+            return refuse(format!(
+                "node {} is not on the store that it was known by",
+                number_of(node)
+            ));
         }
         let known = seat.stores.len();
         for (&node, &store) in &peer.stores {

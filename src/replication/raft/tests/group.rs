@@ -26,12 +26,16 @@ pub struct Group {
 impl Group {
     /// Three nodes and the topic `T`.
     pub async fn start() -> Self {
+        Self::start_with(&[0, 1, 2]).await
+    }
+
+    pub async fn start_with(numbers: &[usize]) -> Self {
         let mut group = Self {
             net: SimNet::default(),
             disks: (0..5).map(|_| SimDisk::default()).collect(),
             nodes: vec![None; 5],
         };
-        for number in 0..3 {
+        for &number in numbers {
             group.boot(number).await;
         }
         eventually("the topic exists", async || {

@@ -4,7 +4,7 @@ use super::group::Group;
 use crate::env::sim::{SimDisk, eventually};
 use crate::replication::{Replicator, Standing};
 use crate::state::Operation;
-use crate::state::tests::{bodies, read};
+use crate::state::tests::{bodies, put_topic, read};
 
 #[tokio::test]
 async fn what_was_acknowledged_survives_a_power_cut_on_all_nodes() {
@@ -196,4 +196,28 @@ async fn a_wiped_node_does_not_help_a_stale_one_to_a_majority() {
     group.cut_power(wiped).await;
     group.boot(leader).await;
     assert_eq!(group.settled().await, ["acknowledged"]);
+}
+
+#[tokio::test]
+async fn a_group_founded_anew_by_two_empty_nodes_cannot_overwrite_the_third() {
+    let mut group = Group::start_with(&[0, 1]).await;
+    group.send(0, "first history").await;
+    group.settled().await;
+    group.node(0).machine.checkpoint().await.unwrap();
+    group.cut_power(0).await;
+    group.cut_power(1).await;
+    group.disks[1] = SimDisk::default();
+    group.boot(1).await;
+    group.boot(2).await;
+    eventually("they form a group", async || {
+        group.node(1).batcher.write(put_topic("T", 1)).await.ok()
+    })
+    .await
+    .unwrap();
+    group.boot(0).await;
+    for number in [1, 2] {
+        let hello = group.node(number).raft.roster.hello();
+        assert!(group.node(0).raft.roster.admit(&hello).await.is_err());
+    }
+    assert_eq!(bodies(&group.node(0).machine, "T").await, ["first history"]);
 }
