@@ -274,6 +274,20 @@ impl RaftNode {
             let base = *bases.borrow_and_update();
             if base.next_index() > self.machine.log().start().next_index() {
                 let _ = raft.trigger().snapshot().await;
+                // A leader postpones a purge for its followers, and forgets it if it loses the lead.
+                let offered = raft
+                    .metrics()
+                    .borrow_watched()
+                    .snapshot
+                    .map(types::entry_id)
+                    == base.after;
+                if offered
+                    && !self.leads(raft)
+                    && base.next_index() < self.machine.log().end().next_index()
+                {
+                    // A failure has stopped the node.
+                    let _ = self.machine.log().purge(base).await;
+                }
                 sleep(PURGE_RETRY_PAUSE).await;
             } else {
                 let _ = bases.changed().await;

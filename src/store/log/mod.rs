@@ -322,7 +322,7 @@ impl CommitLog {
         self.run(Some(command)).await
     }
 
-    /// Durably removes the entries before `start`. If that is all of them, the log resumes there.
+    /// Removes the entries before `start`. If that is all of them, the log resumes there.
     pub async fn purge(&self, start: Boundary) -> io::Result<()> {
         let _reshaping = self.reshaping.lock().await;
         let (old_start, restart, emptied) = {
@@ -348,10 +348,16 @@ impl CommitLog {
             .await?;
             return self.run(Some(Command::Purge { start, restart })).await;
         }
-        self.run(Some(Command::Purge { start, restart })).await?;
-        // Deleting large files is slow, and Raft waits for this call. Recovery deletes leftovers.
-        let dir = self.dir.clone();
+        // Raft sends no heartbeat while it waits for this call, so the disk work goes on behind it.
+        // The base anchor is durable already, and the next start repeats a purge that was lost.
+        let (dir, moved) = (
+            self.dir.clone(),
+            self.run(Some(Command::Purge { start, restart })),
+        );
         tokio::spawn(async move {
+            if moved.await.is_err() {
+                return;
+            }
             let removed = blocking(move || {
                 emptied
                     .into_iter()
@@ -405,13 +411,15 @@ impl CommitLog {
         while progress.changed().await.is_ok() {}
     }
 
-    async fn run(&self, command: Option<Command>) -> io::Result<()> {
+    /// Queues the command at once. The future resolves when it is durable.
+    fn run(&self, command: Option<Command>) -> impl Future<Output = io::Result<()>> + use<> {
         let (done, durable) = oneshot::channel();
         let notify = Command::Notify(Box::new(move || {
             let _ = done.send(());
         }));
         let commands = command.into_iter().chain([notify]).collect();
-        self.commands.send(commands).map_err(stopped)?;
-        durable.await.map_err(stopped)
+        // If the writer is gone, so is `done`.
+        let _ = self.commands.send(commands);
+        async { durable.await.map_err(stopped) }
     }
 }

@@ -95,7 +95,23 @@ impl Outline {
         let after = self
             .landmarks
             .partition_point(|mark| mark.id.index <= index);
-        self.landmarks[..after].last().copied()
+        self.landmarks[..after]
+            .last()
+            .map(|&mark| self.not_before_start(mark))
+    }
+
+    /// Expired bytes are never read: no peer could repair them.
+    pub fn not_before_start(&self, mark: Landmark) -> Landmark {
+        if mark.position >= self.start.position {
+            return mark;
+        }
+        Landmark {
+            id: EntryId {
+                term: mark.id.term,
+                index: self.start.next_index(),
+            },
+            position: self.start.position,
+        }
     }
 
     /// The base and end of the segment that holds `position`.

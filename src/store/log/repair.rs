@@ -169,7 +169,7 @@ impl CommitLog {
         let after = outline
             .landmarks
             .partition_point(|mark| mark.position <= position);
-        let first = *outline.landmarks[..after].last()?;
+        let first = outline.not_before_start(*outline.landmarks[..after].last()?);
         let end = outline
             .landmarks
             .get(after)

@@ -195,6 +195,16 @@ async fn indexes_spare_the_scan_and_reads_still_verify() {
 }
 
 #[tokio::test]
+async fn damage_to_expired_entries_harms_nothing() {
+    let (disk, frames, segments) = closed_log().await;
+    let log = open(&disk).unwrap();
+    log.purge(frames[0].end()).await.unwrap();
+    disk.edit(&segments[0], |bytes| bytes[200] ^= 1);
+    assert_eq!(read_all(&log).await.unwrap(), frames[1..]);
+    log.repair(frames[1].position).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_failed_sync_is_fatal_and_confirms_nothing() {
     let (disk, fatal) = (SimDisk::default(), Fatal::default());
     let log = open_with(&disk, fatal.clone()).unwrap();
