@@ -310,8 +310,6 @@ fn settings(config: &RaftConfig) -> openraft::Config {
         // A follower may come back from damage with a shorter log. Refusing to refill it would
         // add no safety: that is the business of `readmission`.
         allow_log_reversion: Some(true),
-        // A leader that cannot hear a majority must fall silent, or nobody can replace it.
-        quorum_loss_probe_interval: Some(4 * millis(config.election_max)),
         // Replicate while the leader's own sync runs.
         broadcast_submitted_on_append: Some(true),
         max_payload_entries: 1024,

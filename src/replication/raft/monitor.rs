@@ -17,6 +17,7 @@ use crate::replication::health::SAMPLE_INTERVAL;
 use crate::replication::{Census, Health, Role, Standing};
 
 const REPORT_TIMEOUT: Duration = Duration::from_millis(400);
+const POLLS_BEFORE_SILENCE: u64 = 2;
 /// A node further behind would keep the group waiting while it takes over.
 const MAX_SUCCESSOR_LAG_ENTRIES: u64 = 256;
 /// So that a node that keeps restarting does not keep taking the lead.
@@ -43,13 +44,16 @@ pub struct Roll {
 impl RaftNode {
     pub(super) fn report(&self) -> Report {
         let role = *self.role.borrow();
-        let image = self.machine.view();
+        let (applied, digest) = {
+            let image = self.machine.view();
+            (image.end.next_index(), image.state.digest)
+        };
         Report {
             health: self.vitals.now(),
             term: role.term,
             leads: role.leads(),
-            applied: image.end.next_index(),
-            digest: image.state.digest,
+            applied,
+            digest,
             members: self.roll.borrow().addresses.keys().copied().collect(),
         }
     }
@@ -155,7 +159,7 @@ impl RaftNode {
     /// Never returns.
     pub(super) async fn watch_group(&self, raft: &Raft) {
         let own = *raft.node_id();
-        let mut preferred_since = None;
+        let (mut preferred_since, mut lonely_polls) = (None, 0);
         loop {
             let reports = self.poll(own).await;
             let report = self.report();
@@ -168,6 +172,12 @@ impl RaftNode {
                 heard: heard.map(|(_, report)| report.health).collect(),
                 voters: voters.len(),
             });
+            // A leader that can send but not hear must fall silent, or nobody can replace it. openraft's own
+            // check would also silence one whose lease lapsed in a short stall, and so cause an election.
+            let lonely = self.leads(raft) && !self.census.borrow().has_majority();
+            lonely_polls = if lonely { lonely_polls + 1 } else { 0 };
+            raft.runtime_config()
+                .heartbeat(lonely_polls < POLLS_BEFORE_SILENCE);
             let differs = |theirs: &Report| {
                 theirs.leads && theirs.applied == report.applied && theirs.digest != report.digest
             };
@@ -204,10 +214,8 @@ impl RaftNode {
 
     /// The voters that could take the lead now, best first.
     pub(super) fn successors(&self, reports: &BTreeMap<u64, Report>) -> Vec<u64> {
-        let (voters, applied) = (
-            self.roll.borrow().voters.clone(),
-            self.machine.view().end.next_index(),
-        );
+        let voters = self.roll.borrow().voters.clone();
+        let applied = self.machine.view().end.next_index();
         let fit = |(node, report): &(&u64, &Report)| {
             voters.contains(node)
                 && report.health.can_lead()

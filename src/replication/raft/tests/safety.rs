@@ -221,3 +221,15 @@ async fn a_group_founded_anew_by_two_empty_nodes_cannot_overwrite_the_third() {
     }
     assert_eq!(bodies(&group.node(0).machine, "T").await, ["first history"]);
 }
+
+#[tokio::test]
+async fn a_leader_that_can_send_but_not_hear_is_replaced() {
+    let group = Group::start().await;
+    let [deaf, a, b] = group.cast().await;
+    for other in [a, b] {
+        group.net.cut(&other.to_string(), &deaf.to_string());
+    }
+    group
+        .send(group.leader_among(&[a, b]).await, "without it")
+        .await;
+}
