@@ -135,6 +135,18 @@ impl RaftNode {
         self.raft.get().zip(*self.leader.borrow())
     }
 
+    /// A follower asks on, since the leader may be missing from the asker's `dLegerPeers`.
+    pub(super) async fn leaders_last_entry(&self) -> Response {
+        match self.route() {
+            Some((raft, leader)) if leader == *raft.node_id() => match read_index(raft).await {
+                Ok(_) => Response::LastEntry(self.machine.log().end().after),
+                Err(reason) => Response::Declined(reason),
+            },
+            Some((_, leader)) => self.ask(leader, Request::LastEntry, Vec::new()).await,
+            None => Response::Declined(NO_LEADER.into()),
+        }
+    }
+
     async fn find_read_index(&self) -> Result<u64, String> {
         match self.route().ok_or(NO_LEADER)? {
             (raft, leader) if leader == *raft.node_id() => read_index(raft).await,

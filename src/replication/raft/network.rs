@@ -55,7 +55,7 @@ struct Shared {
     configured: Vec<Peer>,
     client_patience: Duration,
     base: watch::Receiver<Boundary>,
-    links: Mutex<BTreeMap<(u64, Channel), Link>>,
+    links: Mutex<BTreeMap<(u64, Channel), (String, Link)>>,
 }
 
 impl Network {
@@ -88,12 +88,21 @@ impl Network {
     }
 
     pub fn link(&self, node: u64, recorded_addr: &str, channel: Channel) -> Link {
-        let dial = || {
+        let addr = self.address(node, recorded_addr);
+        let mut links = self.0.links.lock();
+        // A node can be named as leader before its address is known.
+        if let Some((_, link)) = links
+            .get(&(node, channel))
+            .filter(|(known, _)| known == addr)
+        {
+            return link.clone();
+        }
+        let link = {
             Link::new(Target {
                 net: self.0.net.clone(),
                 roster: self.0.roster.clone(),
                 node,
-                addr: self.address(node, recorded_addr).to_owned(),
+                addr: addr.to_owned(),
                 patience: match channel {
                     Channel::Anchors => INSTALL_PATIENCE,
                     Channel::Clients => self.0.client_patience,
@@ -101,12 +110,8 @@ impl Network {
                 },
             })
         };
-        self.0
-            .links
-            .lock()
-            .entry((node, channel))
-            .or_insert_with(dial)
-            .clone()
+        links.insert((node, channel), (addr.to_owned(), link.clone()));
+        link
     }
 
     /// Drops the links to all other nodes.

@@ -214,10 +214,7 @@ async fn respond(node: &RaftNode, request: Request, attachment: Bytes) -> io::Re
                 .await
                 .map_or_else(Response::Unknown, Response::Applied),
         },
-        Request::LastEntry => match read_index(raft).await {
-            Ok(_) => Response::LastEntry(node.machine.log().end().after),
-            Err(reason) => Response::Declined(reason),
-        },
+        Request::LastEntry => node.leaders_last_entry().await,
         Request::Report => Response::Report(node.report()),
         Request::Manage(change) => node
             .manage_here(raft, change)
