@@ -345,6 +345,20 @@ async fn a_queue_that_is_damaged_in_the_middle_is_rebuilt_while_running() {
     })
     .await;
     assert_eq!(found, [(1, "b".into())]);
+
+    commit(&machine, 0, &[send("T", 0, &["d"])]).await;
+    machine.write_slots().await.unwrap();
+    machine
+        .dir()
+        .disk
+        .remove(&machine.dir().path("queue"))
+        .unwrap();
+    machine.checkpoint().await.unwrap();
+    let found = eventually("the queue is rebuilt", async || {
+        read(&machine, "T", 0, "d").await.ok()
+    })
+    .await;
+    assert_eq!(found, [(3, "d".into())]);
 }
 
 #[tokio::test]

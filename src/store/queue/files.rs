@@ -89,6 +89,8 @@ pub fn write(dir: &Directory, key: QueueKey, first: u64, slots: &[Slot]) -> io::
 }
 
 pub fn sync(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<()> {
+    // If someone has removed the files, the next read has them rebuilt.
+    dir.disk.create_dir(&queue_dir(dir, key))?;
     for (path, _) in spans(dir, key, offsets) {
         dir.disk.open_writable(&path)?.sync()?;
     }

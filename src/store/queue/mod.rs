@@ -207,6 +207,7 @@ impl ConsumeQueues {
                 .sum();
         }
         let topics = files::topics_dir(&self.dir);
+        self.dir.disk.create_dir(&topics)?;
         for name in self.dir.disk.list(&topics)? {
             if name.parse().is_ok_and(&gone) {
                 self.dir.disk.remove(&topics.join(name))?;
