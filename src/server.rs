@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures_util::future::join_all;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -23,6 +24,9 @@ use crate::store::{Directory, Identity, Layout};
 
 /// A hung disk must not keep the process alive. Recovery makes up for what is left undone.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// For the store and the peers.
+const FILES_KEPT_BACK: u64 = 512;
 
 #[derive(Clone, Default)]
 pub struct Shutdown {
@@ -71,7 +75,7 @@ async fn run(env: &Env, config: BrokerConfig, shutdown: Shutdown) -> anyhow::Res
     tend_store(env, &config, &machine, &background);
     let options = ServerOptions {
         idle_timeout: config.connection_idle,
-        ..ServerOptions::default()
+        max_connections: connections_per_port(),
     };
     let grace = config.shutdown_grace;
     tracing::info!(
@@ -114,6 +118,26 @@ async fn run(env: &Env, config: BrokerConfig, shutdown: Shutdown) -> anyhow::Res
         .context("cannot close the store")?;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Raises the limit on open files as far as is allowed, and shares it out. Clients must not be
+/// able to take the descriptors that the log needs, because a failed write stops the node.
+fn connections_per_port() -> usize {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    );
+    let open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let for_clients = open_files
+        .saturating_sub(FILES_KEPT_BACK)
+        .max(open_files / 4);
+    ServerOptions::default()
+        .max_connections
+        .min((for_clients / 2) as usize)
 }
 
 /// Records and message ids have room for an address, not a name.

@@ -15,7 +15,7 @@ use crate::protocol::codes::response;
 use crate::remoting::{Connection, ConnectionId};
 use crate::state::TagFilter;
 
-/// Counts each member once, and once more for each topic that it subscribes to.
+/// Counts each member once, and once more for each topic and each 64 tags that it subscribes to.
 const MAX_SUBSCRIPTIONS: usize = 1_000_000;
 
 #[derive(Clone, PartialEq)]
@@ -45,7 +45,11 @@ struct Table {
 
 impl Member {
     fn weight(&self) -> usize {
-        1 + self.subscriptions.len()
+        let filters = self
+            .subscriptions
+            .values()
+            .map(|it| it.filter.as_ref().map_or(1, |filter| filter.weight()));
+        1 + filters.sum::<usize>()
     }
 }
 

@@ -59,13 +59,19 @@ struct Pull {
 
 impl Broker {
     pub(super) fn pull(self: &Arc<Self>, request: &Command, reply: Reply) {
-        let Ok(permit) = self.pulls.open.clone().try_acquire_owned() else {
-            let remark = format!("the limit of {MAX_OPEN_PULLS} open pulls is reached");
-            return reply.send(Command::error(response::SYSTEM_BUSY, remark));
-        };
         let mut pull = match self.decode_pull(request, reply.connection()) {
             Ok(pull) => pull,
             Err(refusal) => return answer(reply, Err(refusal)),
+        };
+        let weight = pull.filter.as_ref().map_or(1, |filter| filter.weight());
+        let Ok(permit) = self
+            .pulls
+            .open
+            .clone()
+            .try_acquire_many_owned(weight as u32)
+        else {
+            let remark = format!("the limit of {MAX_OPEN_PULLS} open pulls is reached");
+            return reply.send(Command::error(response::SYSTEM_BUSY, remark));
         };
         // Noted here, so that it keeps its place among the connection's other commits.
         pull.commit

@@ -37,6 +37,11 @@ impl TagFilter {
         Self { hashes }
     }
 
+    /// For limits: its memory, in units of 256 bytes and at least one.
+    pub fn weight(&self) -> usize {
+        1 + self.hashes.len() / 64
+    }
+
     fn matches(&self, slot: &Slot) -> bool {
         self.hashes.is_empty() || self.hashes.binary_search(&slot.tag_hash).is_ok()
     }
