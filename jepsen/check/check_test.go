@@ -185,6 +185,18 @@ func TestRegisters(t *testing.T) {
 	}.run(t)
 }
 
+func TestAStaleReadIsNamed(t *testing.T) {
+	var s story
+	s.write(ok, 1)
+	s.read(1)
+	s.write(ok, 2)
+	stale := s.read(1)
+	s.read(2)
+	if found := s.anomalies(nil)[0]; !strings.Contains(found.Examples[0], cite(stale)) {
+		t.Errorf("%s is stale, but got %+v", cite(stale), found)
+	}
+}
+
 func TestGroups(t *testing.T) {
 	const join, leave, list = history.Join, history.Leave, history.List
 	wrong := classes{WrongMembers}

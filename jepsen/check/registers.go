@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/anishathalye/porcupine"
@@ -41,12 +42,23 @@ func registers(h *history.History) Verdict {
 	for _, key := range keys {
 		switch porcupine.CheckOperationsTimeout(registerModel, operations(byKey[key]), searchLimit) {
 		case porcupine.Illegal:
-			verdict.add(NotLinearizable, "no order explains the operations on %q, which begin with %s", key, cite(byKey[key][0]))
+			op := firstInexplicable(byKey[key])
+			verdict.add(NotLinearizable, "no order of the operations on %q explains that %s got %d", key, cite(op), op.Value)
 		case porcupine.Unknown:
 			verdict.add(Inconclusive, "the search for an order on %q took over %v", key, searchLimit)
 		}
 	}
 	return verdict
+}
+
+// firstInexplicable returns the earliest read that makes a register's history illegal.
+func firstInexplicable(ops []*history.Op) *history.Op {
+	isIllegalUpTo := func(last int) bool {
+		laterWrites := slices.DeleteFunc(slices.Clone(ops[last+1:]), func(op *history.Op) bool { return op.Kind == history.Read })
+		shorter := operations(slices.Concat(ops[:last+1], laterWrites))
+		return porcupine.CheckOperationsTimeout(registerModel, shorter, searchLimit) == porcupine.Illegal
+	}
+	return ops[sort.Search(len(ops)-1, isIllegalUpTo)]
 }
 
 // operations leaves a write with an unknown outcome open for ever. If no later read saw its
