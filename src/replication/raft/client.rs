@@ -1,9 +1,13 @@
 //! Clients' writes and read barriers: proposed here on the leader, else sent on to it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, ready};
+use futures_util::stream::FuturesUnordered;
 use openraft::ReadPolicy;
+use openraft::async_runtime::WatchReceiver;
 use openraft::errors::ClientWriteError;
 use openraft::impls::ProgressResponder;
 use tokio::sync::oneshot::error::TryRecvError;
@@ -23,15 +27,8 @@ const NO_LEADER: &str = "no leader is known; a majority of its nodes must be up 
 const NO_QUORUM: &str = "the leader has lost the lead, or contact with a majority";
 /// A leader that handed over may still have answers on their way.
 const OLD_LEADER_GRACE: Duration = Duration::from_millis(250);
+const CONFIRM_TIMEOUT: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
-
-/// Confirms the lead with a quorum. Leases are not used, so no read rests on a clock.
-pub async fn read_index(raft: &Raft) -> Result<u64, String> {
-    let confirmed = raft.get_read_log_id(ReadPolicy::ReadIndex).await;
-    confirmed
-        .map(|(id, _)| id.index())
-        .map_err(|_| NO_QUORUM.to_owned())
-}
 
 fn failure(response: Response) -> String {
     match response {
@@ -41,6 +38,54 @@ fn failure(response: Response) -> String {
 }
 
 impl RaftNode {
+    /// The index that a linearizable read must wait for, once a majority has said, after this call
+    /// began, that it knows no later term. No read rests on a clock.
+    ///
+    /// openraft's own confirmation is not enough. It dates a follower's reply by the newest pipelined
+    /// request with the same last entry, so a reply that was held up can pass for a fresh one.
+    pub(super) async fn read_index(&self, raft: &Raft) -> Result<u64, String> {
+        let (id, _) = raft
+            .get_read_log_id(ReadPolicy::LeaseRead)
+            .await
+            .map_err(|_| NO_QUORUM)?;
+        let (own, term) = (*raft.node_id(), id.committed_leader_id().term);
+        let members = raft
+            .server_metrics()
+            .borrow_watched()
+            .membership_config
+            .clone();
+        let confirm = |node| async move {
+            let known = match node == own {
+                true => Response::Term(self.saved_term()),
+                false => {
+                    self.link(node, Channel::Votes)
+                        .call(Request::Term, Vec::new())
+                        .await
+                        .ok()?
+                        .head
+                }
+            };
+            matches!(known, Response::Term(known) if known <= term).then_some(node)
+        };
+        let mut answers: FuturesUnordered<_> = members.voter_ids().map(confirm).collect();
+        let mut confirmed = BTreeSet::new();
+        // The time-out lets a read go on to a new leader while a node is silent.
+        while let Ok(Some(node)) = timeout(CONFIRM_TIMEOUT, answers.next()).await {
+            confirmed.extend(node);
+            let has_majority =
+                |voters: &BTreeSet<u64>| voters.intersection(&confirmed).count() > voters.len() / 2;
+            if members.get_joint_config().iter().all(has_majority) {
+                return Ok(id.index());
+            }
+        }
+        Err(NO_QUORUM.into())
+    }
+
+    /// A node helps a later term only after saving it.
+    pub(super) fn saved_term(&self) -> u64 {
+        self.machine.log().vote().map_or(0, |vote| vote.term)
+    }
+
     pub(super) async fn propose(&self, raft: &Raft, writes: &[Write]) -> Submission {
         let (responder, mut result) = ProgressResponder::complete_only();
         #[cfg(feature = "planted-bugs")]
@@ -138,10 +183,12 @@ impl RaftNode {
     /// A follower asks on, since the leader may be missing from the asker's `dLegerPeers`.
     pub(super) async fn leaders_last_entry(&self) -> Response {
         match self.route() {
-            Some((raft, leader)) if leader == *raft.node_id() => match read_index(raft).await {
-                Ok(_) => Response::LastEntry(self.machine.log().end().after),
-                Err(reason) => Response::Declined(reason),
-            },
+            Some((raft, leader)) if leader == *raft.node_id() => {
+                match self.read_index(raft).await {
+                    Ok(_) => Response::LastEntry(self.machine.log().end().after),
+                    Err(reason) => Response::Declined(reason),
+                }
+            }
             Some((_, leader)) => self.ask(leader, Request::LastEntry, Vec::new()).await,
             None => Response::Declined(NO_LEADER.into()),
         }
@@ -149,7 +196,7 @@ impl RaftNode {
 
     async fn find_read_index(&self) -> Result<u64, String> {
         match self.route().ok_or(NO_LEADER)? {
-            (raft, leader) if leader == *raft.node_id() => read_index(raft).await,
+            (raft, leader) if leader == *raft.node_id() => self.read_index(raft).await,
             (_, leader) => match self.ask(leader, Request::ReadIndex, Vec::new()).await {
                 Response::ReadIndex(index) => Ok(index),
                 other => Err(failure(other)),

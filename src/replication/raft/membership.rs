@@ -26,7 +26,7 @@ impl RaftNode {
     /// `Err` says why the step could not be taken just now.
     pub(super) async fn manage_here(&self, raft: &Raft, change: GroupChange) -> Step {
         let step = async {
-            super::client::read_index(raft).await?;
+            self.read_index(raft).await?;
             match change {
                 GroupChange::List => Ok(Progress::Done(self.members(raft).await)),
                 GroupChange::Add { number, addr } => self.admit(raft, number, Some(addr)).await,

@@ -44,6 +44,8 @@ pub enum Request {
         index: u64,
     },
     Manage(GroupChange),
+    /// Asks for the latest term that the node has saved.
+    Term,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -67,4 +69,5 @@ pub enum Response {
     LastEntry(Option<EntryId>),
     Report(Report),
     Progress(Progress),
+    Term(u64),
 }

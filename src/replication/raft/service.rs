@@ -13,7 +13,7 @@ use openraft::raft::{
 use tokio::task::JoinSet;
 
 use super::RaftNode;
-use super::client::read_index;
+
 use super::handshake::{self, Greeted};
 use super::log_store::READ_BYTES;
 use super::messages::{Request, Response};
@@ -215,13 +215,15 @@ async fn respond(node: &RaftNode, request: Request, attachment: Bytes) -> io::Re
                 .map_or_else(Response::Unknown, Response::Applied),
         },
         Request::LastEntry => node.leaders_last_entry().await,
+        Request::Term => Response::Term(node.saved_term()),
         Request::Report => Response::Report(node.report()),
         Request::Manage(change) => node
             .manage_here(raft, change)
             .await
             .map_or_else(Response::Declined, Response::Progress),
         Request::Frames { .. } => Response::Declined("frames are served before this".into()),
-        Request::ReadIndex => read_index(raft)
+        Request::ReadIndex => node
+            .read_index(raft)
             .await
             .map_or_else(Response::Declined, Response::ReadIndex),
     })
