@@ -32,6 +32,7 @@ var Faults = []Fault{
 	{"isolate-leader", "cut the leader off while it takes writes", Peers, isolateLeader},
 	{"partition", "split the nodes in two, or all from each other", Peers, partition},
 	{"one-way", "a node can send but not receive, or the reverse", Peers, oneWay},
+	{"late-replies", "a deposed leader gets its followers' old replies", Peers, lateReplies},
 	{"bridge", "two halves that only one node connects", Peers, bridge},
 	{"flapping", "a node is cut off and returns, many times", Peers, flapping},
 	{"isolated-restart", "restart a node that can learn nothing from its peers", Peers, isolatedRestart},

@@ -96,6 +96,24 @@ func oneWay(t *turn) {
 	t.awaitAnyService()
 }
 
+// lateReplies hands a deposed leader the answers that its followers gave while it still led.
+// It must not take them as proof that it leads now.
+func lateReplies(t *turn) {
+	defer t.watchHits()()
+	leader := t.ranked()[:1]
+	rest := t.others(leader...)
+	t.setLinks(rest, leader, cluster.Rule{HoldRequests: true})
+	t.setLinks(leader, rest, cluster.Rule{HoldReplies: true})
+	t.note("%v receives nothing", leader)
+	t.withoutQuorum(leader, func() {
+		t.awaitService(rest)
+		t.hold(100, 500)
+	})
+	t.note("then only its old replies")
+	t.setLinks(leader, rest, cluster.Rule{Delay: time.Duration(t.random.IntN(3)) * time.Millisecond})
+	t.hold(100, 200)
+}
+
 // awaitAnyService is for partitions in which some majority is connected, but not every
 // member of it need be able to reach the leader.
 func (t *turn) awaitAnyService() {
