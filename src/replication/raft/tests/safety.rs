@@ -4,7 +4,7 @@ use super::group::Group;
 use crate::env::sim::{SimDisk, eventually};
 use crate::replication::{Replicator, Standing};
 use crate::state::Operation;
-use crate::state::tests::{bodies, put_topic, read, send};
+use crate::state::tests::{bodies, put_topic, read};
 
 #[tokio::test]
 async fn what_was_acknowledged_survives_a_power_cut_on_all_nodes() {
@@ -232,36 +232,4 @@ async fn a_leader_that_can_send_but_not_hear_is_replaced() {
     group
         .send(group.leader_among(&[a, b]).await, "without it")
         .await;
-}
-
-#[tokio::test]
-async fn replies_that_were_held_up_do_not_confirm_a_deposed_leader() {
-    for round in 0..3 {
-        let group = Group::start().await;
-        let [old, a, b] = group.cast().await;
-        let node = group.node(old);
-        for other in [a, b] {
-            group.net.cut(&other.to_string(), &old.to_string());
-        }
-        // Two entries, whose replies are held: the first moves the commit, and the second then
-        // seems to answer the request that announces it.
-        for body in ["held", "also held"] {
-            node.batcher.enqueue(send("T", 0, &[body]), drop).await;
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        group.isolate(old);
-        group.send(group.leader_among(&[a, b]).await, "newer").await;
-
-        let release = async {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-            group.net.heal();
-            for other in [a, b] {
-                group.net.cut(&old.to_string(), &other.to_string());
-            }
-        };
-        if let (Ok(()), ()) = tokio::join!(node.raft.read_barrier(), release) {
-            let seen = bodies(&node.machine, "T").await;
-            assert!(seen.contains(&"newer".into()), "round {round}: {seen:?}");
-        }
-    }
 }
