@@ -40,5 +40,9 @@ impl Clock for SystemClock {
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
+    #[cfg(test)]
+    if sim::is_running() {
+        return sim::spawn_disk_work(work).await?;
+    }
     tokio::task::spawn_blocking(work).await?
 }

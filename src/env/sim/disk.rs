@@ -1,7 +1,11 @@
 //! A disk in memory that knows what has been synced.
 //!
 //! A power cut keeps any subset of the unsynced sectors, any length that a file has had since
-//! its last sync, and any subset of the unsynced changes to directories.
+//! its last sync, and any subset of the unsynced changes to directories. A halt, like
+//! `kill -9`, keeps all of them, still unsynced.
+//!
+//! Each change is a *crash point*, named by the operation and the kind of file: `sync log`,
+//! `rename vote`, `sync state/`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -9,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio_util::sync::CancellationToken;
 
 use crate::env::{Disk, DiskFile, Space};
 
@@ -17,10 +22,14 @@ const SECTOR_BYTES: usize = 512;
 #[derive(Clone, Default)]
 pub struct SimDisk(Arc<(Mutex<Inner>, Condvar)>);
 
+type Tripwire = Box<dyn FnMut(&str) -> bool + Send>;
+
 #[derive(Default)]
 struct Inner {
-    /// Rises at each power cut, after which older mounts get only errors.
+    /// Rises at each halt, after which older mounts get only errors.
     boot: u64,
+    halted: CancellationToken,
+    tripwire: Option<Tripwire>,
     dirs: BTreeSet<PathBuf>,
     names: BTreeMap<PathBuf, usize>,
     synced_names: BTreeMap<PathBuf, usize>,
@@ -37,6 +46,44 @@ struct Inner {
 struct Content {
     now: Vec<u8>,
     synced: Vec<u8>,
+    /// Sectors that a failed sync gave up on. They read well, and no later sync writes them.
+    abandoned: BTreeSet<usize>,
+}
+
+impl Inner {
+    fn halt(&mut self) {
+        self.boot += 1;
+        std::mem::take(&mut self.halted).cancel();
+        (self.stalled, self.failing_syncs, self.fuse) = (false, false, None);
+    }
+}
+
+impl Content {
+    fn sync(&mut self) {
+        let old = std::mem::replace(&mut self.synced, self.now.clone());
+        for &sector in &self.abandoned {
+            for at in sector * SECTOR_BYTES..self.now.len().min((sector + 1) * SECTOR_BYTES) {
+                self.synced[at] = old.get(at).copied().unwrap_or(0);
+            }
+        }
+    }
+
+    fn abandon_unsynced(&mut self) {
+        let mut synced = self.synced.chunks(SECTOR_BYTES);
+        for (sector, now) in self.now.chunks(SECTOR_BYTES).enumerate() {
+            if synced.next() != Some(now) {
+                self.abandoned.insert(sector);
+            }
+        }
+    }
+}
+
+/// A numbered file goes by its extension, a draft by what it will become, and a queue's
+/// directory by `queue`.
+fn kind_of(path: &Path) -> &str {
+    let words = path.to_str().unwrap_or_default().rsplit(['/', '.']);
+    let telling = |word: &&str| *word != "new" && word.parse::<u64>().is_err();
+    words.into_iter().find(telling).unwrap_or_default()
 }
 
 impl SimDisk {
@@ -46,6 +93,27 @@ impl SimDisk {
             disk: self.clone(),
             boot,
         }
+    }
+
+    /// Cancelled when the mounts made so far stop working.
+    pub fn halted(&self) -> CancellationToken {
+        self.0.0.lock().halted.clone()
+    }
+
+    pub fn halt(&self) {
+        self.0.0.lock().halt();
+        self.0.1.notify_all();
+    }
+
+    /// `trips` hears of each crash point. If it says so, the disk halts instead of changing.
+    pub fn set_tripwire(&self, trips: impl FnMut(&str) -> bool + Send + 'static) {
+        self.0.0.lock().tripwire = Some(Box::new(trips));
+    }
+
+    pub fn wipe(&self) {
+        let mut inner = self.0.0.lock();
+        inner.halt();
+        (inner.dirs, inner.names, inner.synced_names, inner.files) = Default::default();
     }
 
     /// While stalled, a sync blocks.
@@ -71,8 +139,7 @@ impl SimDisk {
         let mut rng = seed.map(fastrand::Rng::with_seed);
         let mut inner = self.0.0.lock();
         let inner = &mut *inner;
-        inner.boot += 1;
-        (inner.stalled, inner.failing_syncs, inner.fuse) = (false, false, None);
+        inner.halt();
         if let Some(rng) = &mut rng {
             let paths: BTreeSet<_> = inner
                 .names
@@ -86,7 +153,9 @@ impl SimDisk {
                     None => inner.synced_names.remove(&path),
                 };
             }
-            for Content { now, synced } in &mut inner.files {
+            for Content { now, synced, .. } in
+                inner.files.iter_mut().filter(|it| it.now != it.synced)
+            {
                 let (short, long) = (now.len().min(synced.len()), now.len().max(synced.len()));
                 let len = if rng.bool() {
                     now.len()
@@ -116,7 +185,8 @@ impl SimDisk {
             .retain(|path, file| inner.names.get(path) == Some(file) || !renamed.contains(file));
         inner.names = inner.synced_names.clone();
         for content in &mut inner.files {
-            content.now = content.synced.clone();
+            content.now.clone_from(&content.synced);
+            content.abandoned.clear();
         }
         self.0.1.notify_all();
     }
@@ -142,6 +212,14 @@ impl SimDisk {
         result
     }
 
+    /// Changes both what was synced and what was not, and syncs nothing.
+    pub fn damage(&self, path: &Path, change: impl Fn(&mut Vec<u8>)) {
+        let mut inner = self.0.0.lock();
+        let file = inner.names[path];
+        change(&mut inner.files[file].now);
+        change(&mut inner.files[file].synced);
+    }
+
     pub fn delete(&self, path: &Path) {
         let mut inner = self.0.0.lock();
         inner.names.remove(path).expect("the file exists");
@@ -158,6 +236,7 @@ struct Mount {
 struct OpenFile {
     mount: Mount,
     file: usize,
+    kind: String,
 }
 
 fn not_found(path: &Path) -> io::Error {
@@ -177,8 +256,12 @@ impl Mount {
         }
     }
 
-    fn changing(&self) -> io::Result<MutexGuard<'_, Inner>> {
+    fn changing(&self, operation: &str, kind: &str) -> io::Result<MutexGuard<'_, Inner>> {
         let mut inner = self.reading()?;
+        if (inner.tripwire.as_mut()).is_some_and(|trips| trips(&format!("{operation} {kind}"))) {
+            inner.halt();
+            return Err(io::Error::other("the power is off"));
+        }
         match &mut inner.fuse {
             Some(0) => return Err(io::Error::other("the power is off")),
             Some(left) => *left -= 1,
@@ -187,23 +270,27 @@ impl Mount {
         Ok(inner)
     }
 
-    fn syncing(&self) -> io::Result<MutexGuard<'_, Inner>> {
+    fn syncing(&self, kind: &str, file: Option<usize>) -> io::Result<MutexGuard<'_, Inner>> {
         let (lock, eased) = &*self.disk.0;
         eased.wait_while(&mut lock.lock(), |inner| {
             inner.stalled && inner.boot == self.boot
         });
-        let inner = self.changing()?;
+        let mut inner = self.changing("sync", kind)?;
         if inner.failing_syncs {
+            if let Some(file) = file {
+                inner.files[file].abandon_unsynced();
+            }
             Err(io::Error::other("sync: input/output error"))
         } else {
             Ok(inner)
         }
     }
 
-    fn handle(&self, file: usize) -> Box<dyn DiskFile> {
+    fn handle(&self, path: &Path, file: usize) -> Box<dyn DiskFile> {
         Box::new(OpenFile {
             mount: self.clone(),
             file,
+            kind: kind_of(path).to_owned(),
         })
     }
 }
@@ -211,6 +298,7 @@ impl Mount {
 impl Disk for Mount {
     fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
         Ok(self.handle(
+            path,
             *self
                 .reading()?
                 .names
@@ -223,25 +311,25 @@ impl Disk for Mount {
         if let Ok(existing) = self.open(path) {
             return Ok(existing);
         }
-        let mut inner = self.changing()?;
+        let mut inner = self.changing("create", kind_of(path))?;
         if !path.parent().is_some_and(|dir| inner.dirs.contains(dir)) {
             return Err(not_found(path));
         }
         let file = inner.files.len();
         inner.files.push(Content::default());
         inner.names.insert(path.to_owned(), file);
-        Ok(self.handle(file))
+        Ok(self.handle(path, file))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let mut inner = self.changing()?;
+        let mut inner = self.changing("rename", kind_of(to))?;
         let file = inner.names.remove(from).ok_or_else(|| not_found(from))?;
         inner.names.insert(to.to_owned(), file);
         Ok(())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        let mut inner = self.changing()?;
+        let mut inner = self.changing("remove", kind_of(path))?;
         inner.names.retain(|name, _| !name.starts_with(path));
         inner.dirs.retain(|dir| !dir.starts_with(path));
         Ok(())
@@ -255,7 +343,7 @@ impl Disk for Mount {
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
-        let mut inner = self.syncing()?;
+        let mut inner = self.syncing(&format!("{}/", kind_of(path)), None)?;
         let inner = &mut *inner;
         inner
             .synced_names
@@ -312,11 +400,13 @@ impl DiskFile for OpenFile {
 
     fn write_at(&self, parts: &[&[u8]], offset: u64) -> io::Result<()> {
         let (bytes, offset) = (parts.concat(), offset as usize);
-        let mut inner = self.mount.changing()?;
+        let mut inner = self.mount.changing("write", &self.kind)?;
         if inner.used_percent == 100 && offset + bytes.len() > inner.files[self.file].now.len() {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        let now = &mut inner.files[self.file].now;
+        let Content { now, abandoned, .. } = &mut inner.files[self.file];
+        let sectors = offset / SECTOR_BYTES..(offset + bytes.len()).div_ceil(SECTOR_BYTES);
+        abandoned.retain(|sector| !sectors.contains(sector));
         now.resize(now.len().max(offset + bytes.len()), 0);
         now[offset..offset + bytes.len()].copy_from_slice(&bytes);
         Ok(())
@@ -327,16 +417,14 @@ impl DiskFile for OpenFile {
     }
 
     fn cut(&self, len: u64) -> io::Result<()> {
-        self.mount.changing()?.files[self.file]
+        self.mount.changing("cut", &self.kind)?.files[self.file]
             .now
             .resize(len as usize, 0);
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        let mut inner = self.mount.syncing()?;
-        let content = &mut inner.files[self.file];
-        content.synced.clone_from(&content.now);
+        self.mount.syncing(&self.kind, Some(self.file))?.files[self.file].sync();
         Ok(())
     }
 }

@@ -2,20 +2,22 @@
 
 mod disk;
 mod net;
+mod runtime;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use disk::SimDisk;
 pub use net::SimNet;
+pub use runtime::{SimClock, disk_delay, is_running, simulate, spawn_disk_work};
 
 use super::{Env, Fatal, SystemClock};
 
-/// The surroundings of one run of the node called `host`.
+/// The surroundings of one run of the node called `host`. They go dead when its disk is halted.
 pub fn env(disk: &SimDisk, net: &SimNet, host: &str) -> Env {
     Env {
         disk: Arc::new(disk.mount()),
-        net: Arc::new(net.host(host)),
+        net: Arc::new(net.host(host, disk.halted())),
         clock: Arc::new(SystemClock),
         fatal: Fatal::default(),
     }

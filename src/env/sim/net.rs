@@ -1,5 +1,5 @@
 //! A network in memory. A host is known by its port. A cut link holds bytes back in silence,
-//! as a partition does, and delivers them if it heals.
+//! as a partition does, and delivers them if it heals. A host that has halted sends nothing more.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -9,14 +9,16 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, duplex};
 use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
 
+use super::runtime::{closing_delay, network_delay};
 use crate::env::{Listener, Net, Stream};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Default)]
 pub struct SimNet {
-    listeners: Arc<Mutex<BTreeMap<String, mpsc::Sender<Stream>>>>,
+    listeners: Arc<Mutex<BTreeMap<String, Port>>>,
     /// From, to.
     cut: watch::Sender<BTreeSet<(String, String)>>,
 }
@@ -24,13 +26,20 @@ pub struct SimNet {
 struct Host {
     net: SimNet,
     name: String,
+    halted: CancellationToken,
+}
+
+struct Port {
+    accepted: mpsc::Sender<Stream>,
+    halted: CancellationToken,
 }
 
 impl SimNet {
-    pub fn host(&self, name: &str) -> impl Net + use<> {
+    pub fn host(&self, name: &str, halted: CancellationToken) -> impl Net + use<> {
         Host {
             net: self.clone(),
             name: name.to_owned(),
+            halted,
         }
     }
 
@@ -48,6 +57,7 @@ impl SimNet {
         &self,
         from: &str,
         to: &str,
+        sender_halted: CancellationToken,
     ) -> (
         Box<dyn AsyncWrite + Send + Unpin>,
         Box<dyn AsyncRead + Send + Unpin>,
@@ -58,6 +68,10 @@ impl SimNet {
         tokio::spawn(async move {
             let mut buffer = vec![0; 8192];
             while let Ok(read) = entry.read(&mut buffer).await {
+                if sender_halted.is_cancelled() {
+                    return closing_delay().await;
+                }
+                network_delay().await;
                 let open = cut.wait_for(|cut| !cut.contains(&link)).await.is_ok();
                 if !open || read == 0 || exit.write_all(&buffer[..read]).await.is_err() {
                     return;
@@ -74,26 +88,30 @@ fn port(addr: &str) -> &str {
 
 impl Net for Host {
     fn connect<'a>(&'a self, addr: &'a str) -> BoxFuture<'a, io::Result<Stream>> {
-        let (writer, their_reader) = self.net.wire(&self.name, port(addr));
-        let (their_writer, reader) = self.net.wire(port(addr), &self.name);
+        let listeners = self.net.listeners.lock();
+        let Some(Port { accepted, halted }) = listeners.get(port(addr)) else {
+            return Box::pin(async { Err(io::ErrorKind::ConnectionRefused.into()) });
+        };
+        let (writer, their_reader) = self.net.wire(&self.name, port(addr), self.halted.clone());
+        let (their_writer, reader) = self.net.wire(port(addr), &self.name, halted.clone());
         let theirs = Stream {
             reader: their_reader,
             writer: their_writer,
         };
-        let listeners = self.net.listeners.lock();
-        let accepted = listeners
-            .get(port(addr))
-            .is_some_and(|listener| listener.try_send(theirs).is_ok());
+        let accepted = accepted.try_send(theirs).is_ok();
         let ours = accepted.then_some(Stream { reader, writer });
         Box::pin(async { ours.ok_or_else(|| io::ErrorKind::ConnectionRefused.into()) })
     }
 
     fn listen<'a>(&'a self, addr: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Listener>>> {
         let (sender, accepted) = mpsc::channel(64);
-        self.net
-            .listeners
-            .lock()
-            .insert(port(addr).to_owned(), sender);
+        self.net.listeners.lock().insert(
+            port(addr).to_owned(),
+            Port {
+                accepted: sender,
+                halted: self.halted.clone(),
+            },
+        );
         Box::pin(async { Ok(Box::new(accepted) as Box<dyn Listener>) })
     }
 }

@@ -20,12 +20,13 @@ mod writer;
 use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
+use tokio::time::Instant;
 
 pub use frame::{Boundary, EntryId, Frame, Kind, MAX_PAYLOAD_BYTES, Payload, Position};
 pub use reader::Extent;
@@ -36,7 +37,7 @@ use self::marks::{Marks, MarksFile};
 use self::outline::Outline;
 use self::segment::{SEGMENT_HEADER_BYTES, Segment};
 use self::tail::Tail;
-use self::writer::{Command, OnDurable, Progress, Writer};
+use self::writer::{Command, Commands, OnDurable, Progress, Writer};
 use super::Directory;
 use super::small_file::SmallFile;
 use crate::env::{Disk, Fatal, blocking};
@@ -84,7 +85,7 @@ pub struct CommitLog {
     dir: Arc<Directory>,
     segment_bytes: u64,
     inner: Mutex<Inner>,
-    commands: mpsc::Sender<Vec<Command>>,
+    commands: Commands,
     progress: watch::Receiver<Progress>,
     committed: Arc<AtomicU64>,
     busy_since: Arc<Mutex<Option<Instant>>>,
@@ -108,6 +109,13 @@ pub(super) fn create(disk: &dyn Disk, root: &Path) -> io::Result<()> {
     MarksFile::open(disk, root)?.save(Marks::default())?;
     None::<Vote>.replace(disk, &root.join("vote"))?;
     Boundary::default().replace(disk, &root.join("start"))
+}
+
+/// How far recovery would know the log to have been synced.
+#[cfg(test)]
+pub fn synced_mark(dir: &Directory) -> io::Result<Position> {
+    let marks = MarksFile::open(&*dir.disk, &dir.layout.root)?;
+    Ok(marks.saved.unwrap_or_default().synced)
 }
 
 fn stopped<E>(_: E) -> io::Error {
@@ -136,13 +144,12 @@ impl CommitLog {
             written: end,
             synced: end,
         });
-        let (commands, queue) = mpsc::channel();
         let active = outline
             .segments
             .last()
             .map(|&base| Segment::open_writable(&dir, base));
-        let (busy_since, writer_fatal) = (Arc::new(Mutex::new(None)), fatal.clone());
-        let mut writer = Writer {
+        let busy_since = Arc::new(Mutex::new(None));
+        let writer = Writer {
             dir: dir.clone(),
             flush: options.flush,
             active: active.transpose()?,
@@ -150,14 +157,10 @@ impl CommitLog {
             committed: committed.clone(),
             busy_since: busy_since.clone(),
             progress: publisher,
+            last_sync: Instant::now(),
+            last_mark: Instant::now(),
         };
-        std::thread::Builder::new()
-            .name("log-writer".into())
-            .spawn(move || {
-                if let Err(error) = writer.run(&queue) {
-                    writer_fatal.raise(format!("writing the commit log failed: {error}"));
-                }
-            })?;
+        let commands = writer.start(fatal.clone())?;
         let inner = Inner {
             outline,
             tail: Tail::default(),

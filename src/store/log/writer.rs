@@ -5,18 +5,21 @@
 //! retried, since the kernel may have dropped the pages.
 
 use std::io;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SendError, Sender, channel};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::frame::{Boundary, Frame, Position};
 use super::marks::{Marks, MarksFile};
 use super::segment::{self, Segment};
 use super::{Flush, Vote};
+use crate::env::Fatal;
 use crate::planted;
 use crate::store::Directory;
 use crate::store::small_file::SmallFile;
@@ -63,45 +66,106 @@ pub struct Writer {
     /// When the work in hand began.
     pub busy_since: Arc<Mutex<Option<Instant>>>,
     pub progress: watch::Sender<Progress>,
+    pub last_sync: Instant,
+    pub last_mark: Instant,
+}
+
+/// The way into the writer's queue.
+pub struct Commands {
+    sender: Sender<Vec<Command>>,
+    /// Wakes a simulated writer.
+    #[cfg(test)]
+    sent: Arc<tokio::sync::Notify>,
+}
+
+impl Commands {
+    pub fn send(&self, commands: Vec<Command>) -> Result<(), SendError<Vec<Command>>> {
+        #[cfg(test)]
+        self.sent.notify_one();
+        self.sender.send(commands)
+    }
+}
+
+/// A group of commands that is written and may yet need its sync.
+struct Written {
+    waiting: Vec<OnDurable>,
+    stop: bool,
 }
 
 impl Writer {
-    pub fn run(&mut self, commands: &Receiver<Vec<Command>>) -> io::Result<()> {
-        let (mut last_sync, mut last_mark) = (Instant::now(), Instant::now());
-        let sync_interval = match self.flush {
-            Flush::EveryGroup => Duration::ZERO,
-            Flush::Every(interval) => interval,
+    pub fn start(mut self, fatal: Fatal) -> io::Result<Commands> {
+        let (sender, queue) = channel();
+        let commands = Commands {
+            sender,
+            #[cfg(test)]
+            sent: Arc::default(),
         };
-        let tick = match self.flush {
-            Flush::EveryGroup => MARK_INTERVAL,
-            Flush::Every(interval) => interval.min(MARK_INTERVAL),
+        let report = move |ended: io::Result<()>| {
+            if let Err(error) = ended {
+                fatal.raise(format!("writing the commit log failed: {error}"));
+            }
         };
+        #[cfg(test)]
+        if crate::env::sim::is_running() {
+            let sent = commands.sent.clone();
+            tokio::spawn(async move { report(self.run_simulated(queue, &sent).await) });
+            return Ok(commands);
+        }
+        std::thread::Builder::new()
+            .name("log-writer".into())
+            .spawn(move || report(self.run(&queue)))?;
+        Ok(commands)
+    }
+
+    fn run(&mut self, queue: &Receiver<Vec<Command>>) -> io::Result<()> {
         loop {
-            *self.busy_since.lock() = None;
-            let mut group = match commands.recv_timeout(tick) {
-                Ok(first) => first,
-                Err(RecvTimeoutError::Timeout) => Vec::new(),
-                Err(RecvTimeoutError::Disconnected) => vec![Command::Stop],
-            };
-            *self.busy_since.lock() = Some(Instant::now());
-            group.extend(commands.try_iter().flatten());
-            let stop = group.iter().any(|command| matches!(command, Command::Stop));
-            self.step(group)?;
-            if stop || last_sync.elapsed() >= sync_interval {
-                self.sync()?;
-                last_sync = Instant::now();
-            }
-            if stop || last_mark.elapsed() >= MARK_INTERVAL {
-                self.save_marks(self.progress().synced)?;
-                last_mark = Instant::now();
-            }
-            if stop {
+            let group = self.take_group(queue, self.tick());
+            let written = self.write_group(group)?;
+            if self.finish_group(written)?.is_break() {
                 return Ok(());
             }
         }
     }
 
-    fn step(&mut self, group: Vec<Command>) -> io::Result<()> {
+    /// `run` as a task. Other tasks, and power cuts, get their turn while the disk takes its time.
+    #[cfg(test)]
+    async fn run_simulated(
+        &mut self,
+        queue: Receiver<Vec<Command>>,
+        sent: &tokio::sync::Notify,
+    ) -> io::Result<()> {
+        loop {
+            let _ = tokio::time::timeout(self.tick(), sent.notified()).await;
+            let group = self.take_group(&queue, Duration::ZERO);
+            crate::env::sim::disk_delay().await;
+            let written = self.write_group(group)?;
+            crate::env::sim::disk_delay().await;
+            if self.finish_group(written)?.is_break() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn tick(&self) -> Duration {
+        match self.flush {
+            Flush::EveryGroup => MARK_INTERVAL,
+            Flush::Every(interval) => interval.min(MARK_INTERVAL),
+        }
+    }
+
+    fn take_group(&self, queue: &Receiver<Vec<Command>>, patience: Duration) -> Vec<Command> {
+        let mut group = match queue.recv_timeout(patience) {
+            Ok(first) => first,
+            Err(RecvTimeoutError::Timeout) => Vec::new(),
+            Err(RecvTimeoutError::Disconnected) => vec![Command::Stop],
+        };
+        *self.busy_since.lock() = Some(Instant::now());
+        group.extend(queue.try_iter().flatten());
+        group
+    }
+
+    fn write_group(&mut self, group: Vec<Command>) -> io::Result<Written> {
+        let stop = group.iter().any(|command| matches!(command, Command::Stop));
         let mut frames = Vec::new();
         let mut waiting = Vec::new();
         for command in group {
@@ -133,11 +197,28 @@ impl Writer {
             }
         }
         self.write(&mut frames)?;
-        if !waiting.is_empty() {
+        Ok(Written { waiting, stop })
+    }
+
+    fn finish_group(&mut self, Written { waiting, stop }: Written) -> io::Result<ControlFlow<()>> {
+        let due = match self.flush {
+            Flush::EveryGroup => true,
+            Flush::Every(interval) => self.last_sync.elapsed() >= interval,
+        };
+        if stop || due || !waiting.is_empty() {
             self.sync()?;
+            self.last_sync = Instant::now();
         }
         waiting.into_iter().for_each(|on_durable| on_durable());
-        Ok(())
+        if stop || self.last_mark.elapsed() >= MARK_INTERVAL {
+            self.save_marks(self.progress().synced)?;
+            self.last_mark = Instant::now();
+        }
+        *self.busy_since.lock() = None;
+        Ok(match stop {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        })
     }
 
     fn progress(&self) -> Progress {
