@@ -23,7 +23,13 @@ openraft::declare_raft_types!(
         // One leader per term, so that a frame needs only a term and an index.
         LeaderId = LeaderId<u64, u64>,
         Entry = Entry,
+        AsyncRuntime = Runtime,
 );
+
+#[cfg(not(test))]
+type Runtime = openraft::impls::TokioRuntime;
+#[cfg(test)]
+type Runtime = super::tests::SeededRuntime;
 
 pub type Raft = openraft::Raft<Types, StateMachine>;
 pub type LogId = LogIdOf<Types>;

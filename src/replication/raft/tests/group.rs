@@ -1,7 +1,9 @@
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::{Peer, RaftConfig};
+use crate::env::Env;
 use crate::env::sim::{self, SimDisk, SimNet, eventually};
 use crate::replication::raft::{RaftNode, RaftOptions, open_store};
 use crate::replication::{
@@ -10,11 +12,56 @@ use crate::replication::{
 use crate::state::tests::{LOG_OPTIONS, bodies, directory, put_topic, send};
 use crate::state::{CheckpointPolicy, Machine, Outcome};
 use crate::store::Identity;
+use crate::store::log::LogOptions;
 
 pub struct Node {
     pub machine: Arc<Machine>,
     pub raft: Arc<RaftNode>,
     pub batcher: Batcher,
+}
+
+impl Node {
+    pub async fn start(env: &Env, number: usize, log_options: LogOptions) -> io::Result<Self> {
+        let peer = |number| Peer {
+            name: format!("n{number}"),
+            number,
+            addr: format!("sim:{number}"),
+        };
+        let config = RaftConfig {
+            group: "g".into(),
+            self_name: format!("n{number}"),
+            peers: (0..3.max(number as u32 + 1)).map(peer).collect(),
+            preferred_leader_name: String::new(),
+            heartbeat: Duration::from_millis(50),
+            election_min: Duration::from_millis(150),
+            election_max: Duration::from_millis(300),
+        };
+        let identity = Identity::Raft {
+            group: "g".into(),
+            number: number as u32,
+        };
+        let machine = open_store(env, directory(env, identity)?, log_options, &config).await?;
+        let leader_wait = Duration::from_millis(500);
+        let options = RaftOptions {
+            config,
+            bind_address: [127, 0, 0, 1].into(),
+            leader_wait,
+            disk_full_percent: 90,
+        };
+        let raft = RaftNode::start(env, machine.clone(), options).await?;
+        let batcher = Batcher::start(
+            raft.clone(),
+            BatcherOptions {
+                max_pending_bytes: 1 << 20,
+                leader_wait,
+            },
+        );
+        Ok(Self {
+            machine,
+            raft,
+            batcher,
+        })
+    }
 }
 
 pub struct Group {
@@ -49,59 +96,13 @@ impl Group {
 
     pub async fn boot(&mut self, number: usize) {
         let env = sim::env(&self.disks[number], &self.net, &number.to_string());
-        let peer = |number| Peer {
-            name: format!("n{number}"),
-            number,
-            addr: format!("sim:{number}"),
-        };
-        let config = RaftConfig {
-            group: "g".into(),
-            self_name: format!("n{number}"),
-            peers: (0..3.max(number as u32 + 1)).map(peer).collect(),
-            preferred_leader_name: String::new(),
-            heartbeat: Duration::from_millis(50),
-            election_min: Duration::from_millis(150),
-            election_max: Duration::from_millis(300),
-        };
-        let identity = Identity::Raft {
-            group: "g".into(),
-            number: number as u32,
-        };
-        let machine = open_store(
-            &env,
-            directory(&env, identity).unwrap(),
-            LOG_OPTIONS,
-            &config,
-        )
-        .await
-        .unwrap();
-        let leader_wait = Duration::from_millis(500);
-        let options = RaftOptions {
-            config,
-            bind_address: [127, 0, 0, 1].into(),
-            leader_wait,
-            disk_full_percent: 90,
-        };
-        let raft = RaftNode::start(&env, machine.clone(), options)
-            .await
-            .unwrap();
-        let batcher = Batcher::start(
-            raft.clone(),
-            BatcherOptions {
-                max_pending_bytes: 1 << 20,
-                leader_wait,
-            },
-        );
+        let node = Node::start(&env, number, LOG_OPTIONS).await.unwrap();
         let policy = CheckpointPolicy {
             interval: Duration::MAX,
             log_bytes: u64::MAX,
         };
-        tokio::spawn(machine.clone().keep_files(policy));
-        self.nodes[number] = Some(Arc::new(Node {
-            machine,
-            raft,
-            batcher,
-        }));
+        tokio::spawn(node.machine.clone().keep_files(policy));
+        self.nodes[number] = Some(Arc::new(node));
     }
 
     /// Nothing unsynced survives.

@@ -3,4 +3,8 @@
 mod group;
 mod healing;
 mod safety;
+mod seeded_runtime;
+mod simulation;
 mod storage_suite;
+
+pub use seeded_runtime::SeededRuntime;
