@@ -72,10 +72,9 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Image>> {
         // The broker asks for a snapshot only once a trim has made a base. openraft's storage suite
-        // trims nothing, and expects the present state.
-        let trimmed = self.0.view().state.trimmed.after.is_some();
+        // marks no anchors, and expects the present state.
         match self.0.base_anchor().await? {
-            Some(base) if trimmed || !cfg!(test) => Ok(snapshot(base)),
+            Some(base) if !cfg!(test) || !base.state.anchors.is_empty() => Ok(snapshot(base)),
             #[cfg(test)]
             _ => self.0.anchor_here().await.map(snapshot),
             #[cfg(not(test))]
