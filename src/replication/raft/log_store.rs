@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt, stream};
+use openraft::entry::RaftEntry;
 use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
 use openraft::type_config::alias::VoteOf;
 use openraft::{LogIdOptionExt, RaftLogReader};
@@ -81,7 +82,17 @@ impl RaftLogReader<Types> for LogStore {
         &mut self,
         range: R,
     ) -> io::Result<Vec<Entry>> {
-        self.stream(half_open(range)).try_collect().await
+        let (log, indexes) = (self.machine.log(), half_open(range));
+        // At start openraft asks for the first entry, and takes only its id. Were that entry
+        // damaged, and expired on the peers, the node would wait for a repair for ever.
+        if let Some(first) = log.first_id()
+            && indexes == (first.index..first.index + 1)
+            && first.index < self.machine.view().end.next_index()
+            && log.read_own_copy(indexes.clone(), 0).await.is_err()
+        {
+            return Ok(vec![Entry::new_blank(log_id(first))]);
+        }
+        self.stream(indexes).try_collect().await
     }
 
     async fn entries_stream<R: RangeBounds<u64> + Clone + Debug + Send>(

@@ -208,6 +208,14 @@ impl CommitLog {
             .map_or(Duration::ZERO, |since| since.elapsed())
     }
 
+    /// The id of the first entry, found without reading it.
+    pub fn first_id(&self) -> Option<EntryId> {
+        let outline = &self.inner.lock().outline;
+        let index = outline.first_index();
+        let term = outline.landmark_for(index)?.id.term;
+        Some(EntryId { term, index })
+    }
+
     /// The last entry of each term but the newest.
     pub fn term_ends(&self) -> Vec<EntryId> {
         self.inner.lock().outline.term_ends()
