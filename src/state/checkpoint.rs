@@ -88,6 +88,8 @@ pub async fn give_up_log_after(dir: Arc<Directory>, position: Position) -> io::R
 /// Finds the newest state whose consume queues are whole. Replay rebuilds the rest.
 pub fn restore(dir: &Directory, queues: &ConsumeQueues) -> io::Result<Restored> {
     dir.disk.create_dir(&dir.path("state"))?;
+    // The log is about to be purged up to the base, whose rename a kill may have left unsynced.
+    dir.disk.sync_dir(&dir.path("state"))?;
     let base = read_base(dir)?.unwrap_or_default();
     let mut restored = Restored {
         base: base.end,

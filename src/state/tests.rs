@@ -543,3 +543,34 @@ async fn stored_encodings_are_fixed() {
         "4b494d4700000001010100fb1c010001014e00020206000000010b64656475706c6963617465047472756502000101014e010101000101200002001e0001014e0001fb2c010105fd231e9e8772c5eac401010100fb1c010e000001fee42f71eb2b3d8e33a61a593cda60f86e0100ad010efee42f71eb2b3d8e33a61a593cda60f86e01000101a972dfed"
     );
 }
+
+#[tokio::test]
+async fn what_a_start_finds_after_a_kill_survives_a_power_cut() {
+    let disk = SimDisk::default();
+    let kill_at = |point: &'static str| disk.set_tripwire(move |reached| reached == point);
+    let restart = async || {
+        kill_at("");
+        start(&disk).await.unwrap()
+    };
+    let machine = restart().await;
+    commit(&machine, 0, &[put_topic("T", 1), send("T", 0, &["a"])]).await;
+    machine.checkpoint().await.unwrap();
+    commit(&machine, 0, &[send("T", 0, &["b"])]).await;
+    kill_at("sync state/");
+    machine.anchor_here().await.unwrap_err();
+    let found = stop(restart().await, &disk).await;
+    let machine = restart().await;
+    assert_eq!(*machine.view(), found);
+
+    let vote = crate::store::log::Vote {
+        term: 2,
+        voted_for: 1,
+        committed: false,
+    };
+    kill_at("sync s/");
+    machine.log().save_vote(vote).await.unwrap_err();
+    let machine = restart().await;
+    assert_eq!(machine.log().vote(), Some(vote));
+    stop(machine, &disk).await;
+    assert_eq!(restart().await.log().vote(), Some(vote));
+}

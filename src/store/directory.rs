@@ -70,6 +70,8 @@ impl Directory {
             disk.create_dir(dir)?;
             refuse_rocketmq_files(&*disk, dir)?;
             locks.push(disk.lock_dir(dir)?);
+            // A process that was killed may have left a rename unsynced, such as that of a vote.
+            disk.sync_dir(dir)?;
         }
         let manifest = match Manifest::read(&*disk, &layout.root.join("manifest")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
