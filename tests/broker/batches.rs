@@ -34,7 +34,7 @@ fn concurrent_batches_across_segments_are_dense_whole_and_alike_on_every_replica
     let records = group.agreed_queue(0);
     acks.check(0, &records);
 
-    let logs = group.nodes.each_ref().map(log_bytes);
+    let logs = group.three().map(log_bytes);
     let mut end = 0;
     for record in &records {
         // With IPv4 hosts, the body starts 88 bytes into its record.

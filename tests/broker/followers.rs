@@ -42,7 +42,7 @@ fn a_send_to_any_node_wakes_the_pulls_held_on_every_node() {
     let group = Group::start("");
     for (number, node) in group.nodes.iter().enumerate() {
         let end = group.agreed_queue(0).len() as i64;
-        let waiting = group.nodes.each_ref().map(|node| {
+        let waiting = group.three().map(|node| {
             let mut consumer = node.connect();
             consumer.insist(&pull("T", 0, end)).has_code(19);
             (consumer.post(&held_pull(end)), consumer)
@@ -58,7 +58,7 @@ fn a_send_to_any_node_wakes_the_pulls_held_on_every_node() {
 #[test]
 fn what_one_node_confirms_the_next_one_knows() {
     let group = Group::start("");
-    let mut peers = group.nodes.each_ref().map(|node| node.connect());
+    let mut peers = group.three().map(|node| node.connect());
     for round in 0..12 {
         let topic = format!("U{round}");
         let [first, second, third] = &mut peers;

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::common::daemon::Daemon;
+use crate::common::ports::Ports;
 use crate::common::wire::Request;
 use crate::common::{wait_for, wait_until};
 use crate::support::group::{Group, others};
@@ -162,4 +163,87 @@ fn two_broker_groups_share_a_topic_and_keep_their_own_messages() {
     assert_eq!(bodies(&other), ["to b"]);
     other.kill();
     wait_for_names(&["broker-a"]);
+}
+
+/// Each broker name in a topic's route, with its queues and the address of its id 0.
+fn write_targets(server: &Daemon, topic: &str) -> Vec<Value> {
+    let route = server.connect().call(&route(topic)).json();
+    let items = |key: &str| route[key].as_array().cloned().unwrap_or_default();
+    let target = |(queues, broker): (Value, Value)| {
+        assert_eq!(queues["brokerName"], broker["brokerName"]);
+        let shape = ["perm", "readQueueNums", "writeQueueNums"].map(|key| &queues[key]);
+        json!([broker["brokerName"], shape, broker["brokerAddrs"]["0"]])
+    };
+    items("queueDatas")
+        .into_iter()
+        .zip(items("brokerDatas"))
+        .map(target)
+        .collect()
+}
+
+#[test]
+fn standby_names_lead_to_the_followers_except_for_ordered_topics() {
+    let server = name_server();
+    let mut group = Group::start(&(registering_with(&[&server]) + " standbyRoutes=true"));
+    let ordered = put_topic("O", 2).with("order", true);
+    group[0].connect().insist(&ordered).ok();
+    let check = |group: &Group| {
+        wait_until("the standby names to match the group", || {
+            let leader = group.leader();
+            let followers = (0..3).filter(|&it| it != leader && group[it].is_running());
+            let followers: Vec<_> = followers.map(|it| addr(&group[it])).collect();
+            let expected = [
+                json!(["broker-a", [6, 2, 2], addr(&group[leader])]),
+                json!(["broker-a-standby-1", [2, 0, 2], followers.first()]),
+                json!(["broker-a-standby-2", [2, 0, 2], followers.last()]),
+            ];
+            write_targets(&server, "T") == expected && write_targets(&server, "O") == expected[..1]
+        });
+    };
+    check(&group);
+    let old = group.leader();
+    group[old].kill();
+    let retry = send("T", 0, "retried").with("n", "broker-a-standby-1");
+    group[others(old)[0]].connect().insist(&retry).ok();
+    check(&group);
+    group[old].start();
+    check(&group);
+    assert_eq!(group.agreed_bodies(), ["retried"]);
+    assert_eq!(
+        cluster_info(&server)["clusterAddrTable"],
+        json!({"DefaultCluster": ["broker-a"]})
+    );
+}
+
+#[test]
+fn a_group_address_stays_id_0_and_every_live_node_is_listed_beside_it() {
+    let (server, balancer) = (name_server(), Ports::claim());
+    let stable = format!("127.0.0.1:{}", balancer.main());
+    let mut group = Group::start(&format!(
+        "{} groupAddress={stable}",
+        registering_with(&[&server])
+    ));
+    let check = |group: &Group| {
+        wait_until("the route to list the live nodes", || {
+            let mut route = server.connect().call(&route("T")).json();
+            let Value::Object(mut listed) = route["brokerDatas"][0]["brokerAddrs"].take() else {
+                return false;
+            };
+            assert_eq!(listed.remove("0").unwrap(), stable);
+            let live: Vec<_> = group
+                .nodes
+                .iter()
+                .filter(|it| it.is_running())
+                .map(addr)
+                .collect();
+            listed.len() == live.len()
+                && live.iter().all(|addr| listed.values().any(|it| it == addr))
+        });
+    };
+    check(&group);
+    let old = group.leader();
+    group[old].kill();
+    check(&group);
+    group[old].start();
+    check(&group);
 }

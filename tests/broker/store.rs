@@ -48,12 +48,7 @@ fn a_single_node_keeps_what_it_acknowledged_across_stops_and_kills() {
             "flushDiskType={flush} mappedFileSizeCommitLog=65536 checkpointIntervalMillis=100"
         ));
         assert_eq!(status(&broker).role, "single");
-        let shape = Shape {
-            queues: 1,
-            largest_batch: 3,
-            body_bytes: 100,
-        };
-        let load = Load::start([broker.addr(); 2], shape);
+        let load = Load::start([broker.addr(); 2], Shape::SMALL);
         for (offset, end) in (0..).zip([Daemon::kill, Daemon::stop, Daemon::kill]) {
             load.wait_for_more(200);
             broker.connect().call(&commit_offset("T", offset)).ok();

@@ -11,8 +11,11 @@ use tempfile::TempDir;
 
 use super::ports::Ports;
 use super::process::{Process, keelmq};
-use super::wait_for;
 use super::wire::{Peer, Request};
+use super::{scratch_dir, wait_for, wait_until};
+
+/// Keeps a nearly full disk from refusing sends or deleting messages.
+pub const ANY_DISK: &str = "diskSpaceWarningLevelRatio=100 cleanFileForciblyEnable=false";
 
 pub struct Daemon {
     process: Option<Process>,
@@ -32,6 +35,7 @@ impl Daemon {
     pub fn broker() -> Self {
         let mut broker = Self::new("broker");
         broker.set("brokerName=broker-a storePathRootDir=store shutdownGraceMillis=0");
+        broker.set(ANY_DISK);
         broker
     }
 
@@ -41,7 +45,7 @@ impl Daemon {
             role,
             settings: BTreeMap::new(),
             runs: 0,
-            dir: tempfile::tempdir().unwrap(),
+            dir: scratch_dir(),
             ports: Ports::claim(),
         };
         let port = daemon.ports.main();
@@ -131,9 +135,17 @@ impl Daemon {
 
     #[track_caller]
     pub fn stop(&mut self) {
-        let process = self.process.take().unwrap();
-        process.signal(Signal::TERM);
-        assert!(process.wait().success());
+        self.ask_to_stop();
+        self.wait_for_clean_exit();
+    }
+
+    pub fn ask_to_stop(&self) {
+        self.process.as_ref().unwrap().signal(Signal::TERM);
+    }
+
+    #[track_caller]
+    pub fn wait_for_clean_exit(&mut self) {
+        assert!(self.process.take().unwrap().wait().success());
     }
 
     pub fn pause(&self) {
@@ -147,6 +159,11 @@ impl Daemon {
     /// What it has printed since it last started.
     pub fn log(&self) -> String {
         self.log_of(self.runs)
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        wait_until(text, || self.log().contains(text));
     }
 
     fn log_of(&self, run: usize) -> String {

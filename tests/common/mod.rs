@@ -11,6 +11,11 @@ use std::time::{Duration, Instant};
 /// Only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(60);
 
+/// On the disk of the build. The system's own may be in memory, where syncs do nothing, and empty.
+pub fn scratch_dir() -> tempfile::TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
 /// Polls until `probe` gives a value.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {

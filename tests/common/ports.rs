@@ -14,19 +14,26 @@ const BLOCKS: u16 = 2_000;
 
 pub struct Ports {
     first: u16,
-    _claim: UdpSocket,
+    _claims: Vec<UdpSocket>,
 }
 
 impl Ports {
     pub fn claim() -> Self {
+        Self::claim_run(BLOCK)
+    }
+
+    /// At least `length` ports in a row, from [`Self::vip`] on.
+    pub fn claim_run(length: u16) -> Self {
+        let blocks = length.div_ceil(BLOCK);
         let start = fastrand::u16(..BLOCKS);
-        let try_block = |step| {
+        let try_run = |step| {
             let first = FIRST + (start + step) % BLOCKS * BLOCK;
-            let _claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, first)).ok()?;
-            let free = (first..first + BLOCK).all(is_free);
-            free.then_some(Self { first, _claim })
+            let claim = |block| UdpSocket::bind((Ipv4Addr::LOCALHOST, first + block * BLOCK)).ok();
+            let _claims = (0..blocks).map(claim).collect::<Option<_>>()?;
+            let free = (first..first + blocks * BLOCK).all(is_free);
+            free.then_some(Self { first, _claims })
         };
-        (0..BLOCKS).find_map(try_block).expect("no free ports")
+        (0..BLOCKS).find_map(try_run).expect("no free ports")
     }
 
     pub fn vip(&self) -> u16 {

@@ -1,8 +1,9 @@
 //! Child processes that cannot outlive their test.
 
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 
 use super::wait_for;
 
@@ -12,7 +13,7 @@ pub fn keelmq() -> Command {
     command
 }
 
-/// Dropping it is `kill -9`.
+/// It leads a process group of its own. Dropping it is `kill -9`, of its children too.
 pub struct Process {
     pub child: Child,
     /// Kills the child once its input closes, for a test that dies without unwinding.
@@ -21,8 +22,12 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        let child = command.stdin(Stdio::null()).spawn().unwrap();
-        let script = format!("trap '' INT TERM HUP; read _; kill -9 {}", child.id());
+        let child = command
+            .stdin(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        let script = format!("trap '' INT TERM HUP; read _; kill -9 -{}", child.id());
         let watchdog = Command::new("sh")
             .args(["-c", &script])
             .stdin(Stdio::piped())
@@ -33,6 +38,11 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// As a terminal does it: to the whole group.
+    pub fn press_ctrl_c(&self) {
+        kill_process_group(Pid::from_child(&self.child), Signal::INT).unwrap();
     }
 
     /// Returns once every thread has stopped.
@@ -50,9 +60,11 @@ impl Process {
 impl Drop for Process {
     /// The watchdog goes first, so that it never holds the id of another process.
     fn drop(&mut self) {
-        for process in [&mut self.watchdog, &mut self.child] {
-            let _ = process.kill();
-            let _ = process.wait();
+        let _ = self.watchdog.kill();
+        let _ = self.watchdog.wait();
+        if let Ok(None) = self.child.try_wait() {
+            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+            let _ = self.child.wait();
         }
     }
 }

@@ -25,7 +25,11 @@ pub fn with_extension(dir: &Path, extension: &str) -> Vec<PathBuf> {
 /// Each file and offset under `dir` at which `text` is stored.
 pub fn places_of(dir: &Path, text: &str) -> Vec<(PathBuf, usize)> {
     let mut places = Vec::new();
-    for path in files_under(dir) {
+    // The reserve is large, and holds nothing.
+    for path in files_under(dir)
+        .into_iter()
+        .filter(|it| !it.ends_with("reserve"))
+    {
         // A running node renames its drafts.
         let bytes = fs::read(&path).unwrap_or_default();
         let windows = bytes.windows(text.len()).enumerate();

@@ -1,15 +1,15 @@
-//! A three-node Raft group.
+//! A Raft group, of three nodes unless a test adds more.
 
 use std::ops::{Index, IndexMut};
 
 use super::record::Record;
 use super::requests::put_topic;
-use super::{read_queue, status};
+use super::{read_queue_from, status};
 use crate::common::daemon::Daemon;
 use crate::common::wait_for;
 
 pub struct Group {
-    pub nodes: [Daemon; 3],
+    pub nodes: Vec<Daemon>,
 }
 
 impl Index<usize> for Group {
@@ -41,7 +41,9 @@ impl Group {
                 "enableDLegerCommitLog=true dLegerPeers={peers} dLegerSelfId=n{number} {settings}"
             ));
         }
-        Self { nodes }
+        Self {
+            nodes: nodes.into(),
+        }
     }
 
     /// Every node has the topic `T`, with two queues.
@@ -53,13 +55,32 @@ impl Group {
         group
     }
 
+    /// Starts one more node, which is not yet a member. Returns its entry in `dLegerPeers`.
+    pub fn start_newcomer(&mut self) -> String {
+        let (mut node, number) = (Daemon::broker(), self.nodes.len());
+        let entry = format!("n{number}-{}", node.peer_addr());
+        let peers = self[number - 1].setting("dLegerPeers");
+        node.set(&format!(
+            "enableDLegerCommitLog=true dLegerPeers={peers};{entry} dLegerSelfId=n{number}"
+        ));
+        node.start();
+        self.nodes.push(node);
+        entry
+    }
+
     pub fn start_stopped(&mut self) {
         let stopped = self.nodes.iter_mut().filter(|node| !node.is_running());
         stopped.for_each(Daemon::start);
     }
 
+    pub fn three(&self) -> [&Daemon; 3] {
+        [0, 1, 2].map(|number| &self[number])
+    }
+
     fn running(&self) -> Vec<usize> {
-        (0..3).filter(|&number| self[number].is_running()).collect()
+        (0..self.nodes.len())
+            .filter(|&number| self[number].is_running())
+            .collect()
     }
 
     /// The node that led a moment ago. No node may be paused.
@@ -101,11 +122,16 @@ impl Group {
     /// A queue of `T`, which every running node must serve alike.
     #[track_caller]
     pub fn agreed_queue(&self, queue: u32) -> Vec<Record> {
+        self.agreed_queue_from(queue, 0)
+    }
+
+    #[track_caller]
+    pub fn agreed_queue_from(&self, queue: u32, start: u64) -> Vec<Record> {
         // A write whose outcome was unknown may still land between two nodes' reads.
         let mut copies = wait_for("the queue to stop growing", || {
             self.converge();
             let running = self.running().into_iter();
-            let read = |number| read_queue(&self[number], "T", queue);
+            let read = |number| read_queue_from(&self[number], "T", queue, start);
             let copies: Vec<_> = running.map(read).collect();
             let level = copies.iter().all(|copy| copy.len() == copies[0].len());
             level.then_some(copies)

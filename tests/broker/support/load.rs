@@ -26,6 +26,14 @@ pub struct Shape {
     pub body_bytes: usize,
 }
 
+impl Shape {
+    pub const SMALL: Self = Self {
+        queues: 1,
+        largest_batch: 3,
+        body_bytes: 100,
+    };
+}
+
 #[derive(Debug)]
 struct Ack {
     queue: u32,
@@ -135,13 +143,16 @@ pub struct Acks(Vec<Ack>);
 
 impl Acks {
     /// Each acknowledged message is where its producer was told. Acknowledged or not, none is
-    /// there twice, and each batch is whole and unbroken.
+    /// there twice, and each batch is whole and unbroken. Retention took what precedes `records`.
     #[track_caller]
     pub fn check(&self, queue: u32, records: &[Record]) {
-        let acks: Vec<_> = self.0.iter().filter(|ack| ack.queue == queue).collect();
+        let start = records[0].offset as usize;
+        let retained = |ack: &&Ack| ack.queue == queue && ack.offset >= start;
+        let acks: Vec<_> = self.0.iter().filter(retained).collect();
         assert!(!acks.is_empty());
         for ack in acks {
-            let stored = records.get(ack.offset..ack.offset + ack.bodies.len());
+            let at = ack.offset - start;
+            let stored = records.get(at..at + ack.bodies.len());
             let stored = stored.unwrap_or_else(|| panic!("lost: {ack:?}"));
             let bodies: Vec<_> = stored.iter().map(Record::text).collect();
             let ids: Vec<_> = stored.iter().map(Record::id).collect();

@@ -1,5 +1,6 @@
 //! Brokers to test, and what to say to them.
 
+pub mod command;
 pub mod files;
 pub mod group;
 pub mod load;
@@ -36,19 +37,25 @@ pub fn name_server() -> Daemon {
 /// Every message of a queue as this node serves it. Checks that the offsets are dense.
 #[track_caller]
 pub fn read_queue(node: &Daemon, topic: &str, queue: u32) -> Vec<Record> {
+    read_queue_from(node, topic, queue, 0)
+}
+
+#[track_caller]
+pub fn read_queue_from(node: &Daemon, topic: &str, queue: u32, start: u64) -> Vec<Record> {
     let mut peer = node.connect();
-    let end: usize = peer.insist(&max_offset(topic, queue)).ok().number("offset");
-    let mut records = Vec::new();
-    while records.len() < end {
-        let pulled = peer.insist(&pull(topic, queue, records.len() as i64)).ok();
+    let end: u64 = peer.insist(&max_offset(topic, queue)).ok().number("offset");
+    let (mut records, mut next) = (Vec::new(), start);
+    while next < end {
+        let pulled = peer.insist(&pull(topic, queue, next as i64)).ok();
         for record in Record::all_in(&pulled) {
             assert_eq!(
                 (record.topic.as_str(), record.queue, record.offset),
-                (topic, queue, records.len() as u64)
+                (topic, queue, next)
             );
             records.push(record);
+            next += 1;
         }
-        assert_eq!(pulled.number::<usize>("nextBeginOffset"), records.len());
+        assert_eq!(pulled.number::<u64>("nextBeginOffset"), next);
     }
     records
 }

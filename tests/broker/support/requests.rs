@@ -92,6 +92,10 @@ pub fn max_offset(topic: &str, queue: u32) -> Request {
     Request::new(30, json!({"topic": topic, "queueId": queue}))
 }
 
+pub fn min_offset(topic: &str, queue: u32) -> Request {
+    max_offset(topic, queue).code(31)
+}
+
 /// In queue 0. Not found unless one was committed.
 pub fn group_offset(topic: &str) -> Request {
     let fields =
