@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::catalog::{FoundQueue, QueueName, find_topic, group_field};
 use super::heartbeat::tag_filter;
-use super::{Broker, Handled, answer, forbidden, invalid, unreadable};
+use super::{Broker, Handled, answer, forbidden, unreadable};
 use crate::protocol::codes::response;
 use crate::protocol::{Command, Refusal, perm};
 use crate::remoting::{Connection, Reply};
@@ -95,10 +95,8 @@ impl Broker {
                 "class filters are not supported",
             ));
         }
-        let max_count: u32 = fields.parse("maxMsgNums")?;
-        if max_count == 0 {
-            return Err(invalid("maxMsgNums must be at least 1"));
-        }
+        // Go's pull consumer asks for 0 by default, and RocketMQ gives it one.
+        let max_count = fields.parse::<u32>("maxMsgNums")?.max(1);
         let max_bytes = fields
             .optional::<i64>("maxMsgBytes")?
             .filter(|&bytes| bytes > 0);

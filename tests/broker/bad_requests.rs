@@ -116,7 +116,7 @@ fn bad_pulls_and_offsets() {
         (pull("U", 0, 0), 17, "\"U\""),
         (pull("T", 2, 0), 29, "queue id 2"),
         (sound().with("queueId", -1), 29, "queueId"),
-        (sound().with("maxMsgNums", 0), 29, "maxMsgNums"),
+        (sound().with("maxMsgNums", -1), 29, "maxMsgNums"),
         (sound().without("queueOffset"), 29, "queueOffset"),
         (sound().with("consumerGroup", "a b"), 29, "group name"),
         (

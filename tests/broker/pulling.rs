@@ -51,6 +51,7 @@ fn a_pull_is_capped_by_count_and_bytes_but_brings_at_least_one() {
     }
     for (request, count, next) in [
         (pull("T", 0, 0).with("maxMsgNums", 2), 2, 2),
+        (pull("T", 0, 0).with("maxMsgNums", 0), 1, 1),
         (pull("T", 0, 0), 5, 5),
         (pull("T", 0, 0).with("maxMsgBytes", 1), 1, 1),
         (pull("T", 0, 6), 2, 8),
