@@ -58,7 +58,7 @@ func failover(s *stage) {
 	running.Wait()
 	box.await(acks.all())
 
-	ask("rejoin")
+	ask("rejoin", queues)
 	acks.add(s.fill("rejoined", 5)...)
 	box.await(acks.all())
 

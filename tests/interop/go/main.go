@@ -27,6 +27,8 @@ var scenarios = []struct {
 	{"broadcast", broadcast},
 	{"rebalance", rebalance},
 	{"failover", failover},
+	{"planned-stop", plannedStop},
+	{"standby-routes", standbyRoutes},
 }
 
 func main() {

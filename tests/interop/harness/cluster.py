@@ -52,6 +52,11 @@ class Server:
         self.process.kill()
         self.process.wait()
 
+    def await_clean_exit(self) -> None:
+        wait_for(f"{self.home.name} to exit", lambda: self.process.poll() is not None)
+        if self.process.returncode != 0:
+            raise Failure(f"{self.home.name} exited with status {self.process.returncode}")
+
 
 class Cluster:
     def __init__(self, system: System, home: Path) -> None:
@@ -87,6 +92,13 @@ class Cluster:
 
         wait_for("a leader and two followers to register", whole)
 
+    def await_successor(self, stopping: Server) -> None:
+        def handed_over() -> bool:
+            members = self._members()
+            return 0 in members and stopping.port not in members.values()
+
+        wait_for(f"{stopping.home.name} to hand over and leave the routes", handed_over)
+
     def require_running(self) -> None:
         for server in self._servers:
             if (status := server.process.poll()) is not None:
@@ -96,7 +108,7 @@ class Cluster:
         port = wait_for("a leader", lambda: self._members().get(0))
         return self.brokers[BROKER_PORTS.index(port)]
 
-    def create_topic(self, topic: str, queues: int) -> None:
+    def create_topic(self, topic: str, queues: int, ordered: bool = False) -> None:
         remoting.call(
             self.leader().port,
             remoting.CREATE_TOPIC,
@@ -107,7 +119,7 @@ class Cluster:
             perm=6,
             topicFilterType="SINGLE_TAG",
             topicSysFlag=0,
-            order="false",
+            order=str(ordered).lower(),
         )
         await_route(topic)
 

@@ -5,6 +5,7 @@ import socket
 import struct
 from dataclasses import dataclass
 
+SEND = 10
 PULL = 11
 QUERY_GROUP_OFFSET = 14
 CREATE_TOPIC = 17
@@ -27,7 +28,7 @@ class Reply:
     body: bytes
 
 
-def call(port: int, code: int, **fields: str | int) -> Reply:
+def call(port: int, code: int, body: bytes = b"", /, **fields: str | int) -> Reply:
     """Sends one request to a loopback port, on a connection of its own."""
     request = {
         "code": code,
@@ -39,7 +40,8 @@ def call(port: int, code: int, **fields: str | int) -> Reply:
     }
     encoded = json.dumps(request).encode()
     with socket.create_connection(("127.0.0.1", port), timeout=10) as connection:
-        connection.sendall(struct.pack(">II", len(encoded) + 4, len(encoded)) + encoded)
+        lengths = struct.pack(">II", 4 + len(encoded) + len(body), len(encoded))
+        connection.sendall(lengths + encoded + body)
         with connection.makefile("rb") as stream:
             length = int.from_bytes(stream.read(4), "big")
             frame = stream.read(length)

@@ -29,9 +29,10 @@ class System(Protocol):
 
 @dataclass(frozen=True)
 class Keelmq:
-    """keelmq with its default settings."""
+    """keelmq with its default settings, apart from `settings` and the limits on disk use."""
 
     binary: Path
+    settings: tuple[tuple[str, str], ...] = ()
     name: str = "keelmq"
     repairs_queues: bool = True
 
@@ -39,7 +40,12 @@ class Keelmq:
         return [str(self.binary.resolve()), role]
 
     def broker_settings(self) -> dict[str, str]:
-        return {}
+        # A nearly full disk must neither refuse sends nor delete messages.
+        any_disk = {"diskSpaceWarningLevelRatio": "100", "cleanFileForciblyEnable": "false"}
+        return any_disk | dict(self.settings)
+
+    def with_setting(self, key: str, value: str) -> "Keelmq":
+        return Keelmq(self.binary, (*self.settings, (key, value)), f"{self.name}, {key}={value}")
 
     def could_lead(self, port: int, topic: str) -> bool:
         # Topics are in the Raft log, so whoever wins an election has them.

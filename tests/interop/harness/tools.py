@@ -50,10 +50,10 @@ def build_java(sources: Path, client_version: str) -> str:
     return f"{classes}{os.pathsep}{jars}"
 
 
-def build_go() -> Path:
-    program = OUTPUT / "go-scenarios"
+def build_go(sources: Path) -> Path:
+    program = OUTPUT / f"{sources.parent.name}-go"
     command = ["go", "build", "-buildvcs=false", "-o", str(program), "."]
-    subprocess.run(command, cwd=INTEROP / "go", check=True)
+    subprocess.run(command, cwd=sources, check=True)
     return program
 
 

@@ -58,7 +58,7 @@ final class Failover {
         }
         awaitDelivery(inbox);
 
-        stage.ask("rejoin");
+        stage.ask("rejoin " + Stage.QUEUES);
         acknowledged.addAll(stage.fill("rejoined", 5));
         awaitDelivery(inbox);
 

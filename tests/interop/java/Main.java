@@ -26,7 +26,9 @@ final class Main {
         Map.entry("resume", Groups::resume),
         Map.entry("broadcast", Groups::broadcast),
         Map.entry("rebalance", Groups::rebalance),
-        Map.entry("failover", Failover::run));
+        Map.entry("failover", Failover::run),
+        Map.entry("planned-stop", Unnoticed::plannedStop),
+        Map.entry("standby-routes", Unnoticed::standbyRoutes));
 
     private Main() {}
 
