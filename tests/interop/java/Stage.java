@@ -58,6 +58,8 @@ final class Stage {
         // A push consumer skips the heartbeat that announces a rebalance if another is under way,
         // and a broker may then refuse its pulls as "not latest" until the next one.
         client.setHeartbeatBrokerInterval(2_000);
+        // A cold JVM on a busy machine can spend the default 3 s on its first request.
+        client.setMqClientApiTimeout(15_000);
         settings.accept(client);
         return client;
     }
