@@ -111,6 +111,12 @@ impl Group {
         self.nodes[number].take().unwrap().raft.shutdown().await;
     }
 
+    /// Everything unsynced survives.
+    pub async fn kill(&mut self, number: usize) {
+        self.disks[number].halt();
+        self.nodes[number].take().unwrap().raft.shutdown().await;
+    }
+
     pub fn isolate(&self, number: usize) {
         for other in (0..3).filter(|&other| other != number) {
             self.net.cut(&number.to_string(), &other.to_string());

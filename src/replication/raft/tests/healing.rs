@@ -241,11 +241,15 @@ async fn a_wiped_node_comes_back_with_one_command() {
 async fn a_node_starts_though_its_first_entry_has_no_good_copy() {
     let (mut group, _) = filled().await;
     restart_cleanly(&mut group).await;
+    // The index, which only a kill is sure to leave, keeps recovery from finding the damage.
+    group.send(0, "indexed").await;
+    group.settled().await;
+    group.node(1).machine.checkpoint().await.unwrap();
     let path = group.disks[0].find(".log").remove(0);
     for disk in &group.disks[..3] {
         disk.edit(&path, |bytes| bytes[70] ^= 1);
     }
-    group.cut_power(1).await;
+    group.kill(1).await;
     group.boot(1).await;
     eventually("it takes a send", async || {
         group.try_send(1, "after").await.ok()
