@@ -235,6 +235,11 @@ impl RaftNode {
 
     /// Returns once another node leads, or after a while.
     pub(super) async fn pass_lead(&self, raft: &Raft, successor: u64) {
+        // A signal and the health check may both ask, and must not name two successors.
+        let _alone = self.passing_lead.lock().await;
+        if !self.leads(raft) {
+            return;
+        }
         tracing::info!(health = ?self.vitals.now(), "passing the lead to node {}", number_of(successor));
         let passed = async {
             let _ = raft.trigger().transfer_leader(successor).await;
