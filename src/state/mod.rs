@@ -9,6 +9,7 @@ mod checkpoint;
 mod dedup;
 mod entry;
 mod image;
+mod locate;
 mod machine;
 mod model;
 mod operation;

@@ -105,14 +105,14 @@ pub async fn bodies(machine: &Machine, topic: &str) -> Vec<String> {
     messages.into_iter().map(|(_, body)| body).collect()
 }
 
-async fn start(disk: &SimDisk) -> io::Result<Arc<Machine>> {
+pub async fn start(disk: &SimDisk) -> io::Result<Arc<Machine>> {
     let env = sim::env(disk, &SimNet::default(), "");
     let machine = Machine::open(directory(&env, Identity::Single)?, LOG_OPTIONS, env.fatal).await?;
     machine.replay_to(machine.log().end().position).await?;
     Ok(machine)
 }
 
-async fn commit(machine: &Arc<Machine>, millis: i64, writes: &[Write]) -> Vec<Outcome> {
+pub async fn commit(machine: &Arc<Machine>, millis: i64, writes: &[Write]) -> Vec<Outcome> {
     let entry = NewEntry {
         id: EntryId {
             term: 1,
@@ -125,7 +125,7 @@ async fn commit(machine: &Arc<Machine>, millis: i64, writes: &[Write]) -> Vec<Ou
     machine.apply(&frame).await.unwrap()
 }
 
-async fn stop(machine: Arc<Machine>, disk: &SimDisk) -> Image {
+pub async fn stop(machine: Arc<Machine>, disk: &SimDisk) -> Image {
     machine.log().close().await;
     disk.cut_power(None);
     machine.view().clone()

@@ -55,11 +55,7 @@ impl<'a> Record<'a> {
         let mut rest = Cursor(bytes);
         let mut fields = Cursor(rest.bytes(size as usize, "record")?);
         fields.u32("record size")?;
-        let topic_width = match fields.u32("magic")? {
-            MAGIC_V1 => 1,
-            MAGIC_V2 => 2,
-            other => return Err(Malformed(format!("unknown record magic {other:#010x}"))),
-        };
+        let topic_width = read_topic_width(&mut fields)?;
         fields.u32("body CRC")?;
         let queue_id = fields.u32("queue id")?;
         let flag = fields.i32("flag")?;
@@ -129,6 +125,57 @@ impl<'a> Record<'a> {
 
     fn is_v2(&self) -> bool {
         self.topic.len() > MAX_V1_TOPIC_BYTES
+    }
+}
+
+/// What the fields before the body say, for a reader that wants the topic without the body.
+pub struct Head {
+    pub size: u32,
+    pub queue_id: u32,
+    /// Where in the record the topic's length stands.
+    pub topic_at: u64,
+    topic_width: usize,
+}
+
+impl Head {
+    /// Reaches the body of any record.
+    pub const MAX_BYTES: u64 = 112;
+    /// Covers any topic that a broker stores, with its length.
+    pub const MAX_TOPIC_BYTES: u64 = 512;
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, Malformed> {
+        let mut fields = Cursor(bytes);
+        let size = fields.u32("record size")?;
+        let topic_width = read_topic_width(&mut fields)?;
+        fields.u32("body CRC")?;
+        let queue_id = fields.u32("queue id")?;
+        fields.bytes(20, "flag and offsets")?;
+        let flags = fields.i32("system flag")?;
+        for ipv6 in [sys_flag::BORN_HOST_V6, sys_flag::STORE_HOST_V6] {
+            fields.i64("time")?;
+            read_host(&mut fields, flags & ipv6 != 0)?;
+        }
+        fields.bytes(12, "reconsume count and prepared offset")?;
+        let body_len = fields.u32("body length")?;
+        Ok(Self {
+            size,
+            queue_id,
+            topic_at: (bytes.len() - fields.0.len()) as u64 + u64::from(body_len),
+            topic_width,
+        })
+    }
+
+    /// `bytes` start at `topic_at`.
+    pub fn topic<'a>(&self, bytes: &'a [u8]) -> Result<&'a str, Malformed> {
+        Cursor(bytes).text(self.topic_width, "topic")
+    }
+}
+
+fn read_topic_width(fields: &mut Cursor) -> Result<usize, Malformed> {
+    match fields.u32("magic")? {
+        MAGIC_V1 => Ok(1),
+        MAGIC_V2 => Ok(2),
+        other => Err(Malformed(format!("unknown record magic {other:#010x}"))),
     }
 }
 

@@ -8,6 +8,7 @@
 mod frame;
 mod marks;
 mod outline;
+mod peek;
 mod reader;
 mod recovery;
 mod repair;
