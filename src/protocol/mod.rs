@@ -13,6 +13,7 @@ pub mod json;
 pub mod message;
 pub mod perm;
 mod refusal;
+pub mod sql;
 
 pub use command::{Command, Encoding, Language};
 pub use fields::{FieldError, Fields};
