@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -108,9 +107,15 @@ func (r *run) perform(ctx context.Context, progress io.Writer) ([]check.Verdict,
 			r.omitted = append(r.omitted, report.Omission{Name: fault.Name, Reason: "the run ended before its turn"})
 		}
 	}
-	// The checkers' indexes only grow, so the usual headroom for garbage would just double them.
-	defer debug.SetGCPercent(debug.SetGCPercent(30))
-	verdicts := check.All(h, r.expectations())
+	began, checked := time.Now(), make(chan []check.Verdict, 1)
+	go func() { checked <- check.All(h, r.expectations()) }()
+	var verdicts []check.Verdict
+	select {
+	case verdicts = <-checked:
+		fmt.Fprintf(progress, "checked %d operations in %.1f s\n", len(h.Ops), time.Since(began).Seconds())
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	page := report.Page{Settings: r.describe(), History: h, Verdicts: verdicts, Omitted: r.omitted}
 	if err := page.Write(filepath.Join(r.cluster.Dir, reportFile)); err != nil || !page.Passed() {
 		return verdicts, err

@@ -18,19 +18,19 @@ func members(h *history.History) []*history.Op {
 func replicas(l *ledger) Verdict {
 	verdict := Verdict{Name: "replicas"}
 	type version struct {
+		claim
 		sum uint32
-		op  *history.Op
 	}
-	records, compared := map[sighting]version{}, 0
+	records, compared := places[version]{}, 0
 	for _, op := range succeeded(l.History, history.Poll, history.Drain) {
 		for _, message := range op.Batch.Messages {
-			key := sighting{place: place{op.Key, message.Offset}, id: message.ID}
-			switch first, known := records[key]; {
+			at := place{op.Key, message.Offset}
+			switch first, known := records.get(at); {
 			case message.Damaged:
-			case !known:
-				records[key] = version{message.Sum, op}
+			case !known || first.id != message.ID:
+				records.set(at, version{claim{message.ID, op}, message.Sum})
 			case first.sum != message.Sum:
-				verdict.add(Divergence, "the record at %v differs between %s and %s", key.place, cite(first.op), cite(op))
+				verdict.add(Divergence, "the record at %v differs between %s and %s", at, cite(first.op), cite(op))
 			default:
 				compared++
 			}

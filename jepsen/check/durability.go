@@ -16,12 +16,12 @@ type drained struct {
 	expired int64
 	// end follows the last message read.
 	end int64
-	ids map[int64]int64
+	ids table[claim]
 }
 
 func (d *drained) holds(seen sighting) bool {
-	id, read := d.ids[seen.offset]
-	return read && id == seen.id
+	there, read := d.ids.get(seen.offset)
+	return read && there.id == seen.id
 }
 
 type replicaQueue struct {
@@ -34,12 +34,12 @@ func drains(h *history.History) map[replicaQueue]*drained {
 	for _, op := range succeeded(h, history.Drain) {
 		key := replicaQueue{op.Node, op.Key}
 		if all[key] == nil {
-			all[key] = &drained{ids: map[int64]int64{}}
+			all[key] = &drained{ids: table[claim]{}}
 		}
 		replica := all[key]
 		replica.expired = max(replica.expired, op.Batch.Min)
 		for _, message := range op.Batch.Messages {
-			replica.ids[message.Offset] = message.ID
+			replica.ids.set(message.Offset, claim{message.ID, op})
 			replica.end = max(replica.end, message.Offset+1)
 		}
 	}
@@ -54,19 +54,19 @@ func durability(l *ledger, expected Expectations) Verdict {
 	var lost []sighting
 	// For each queue, the first and last acknowledged send that survived.
 	survivors := map[string][2]*history.Op{}
-	judged := map[sighting]bool{}
+	judged := places[claim]{}
 	acknowledged, kept := 0, 0
 	l.eachSighting(func(seen sighting) {
 		isAck := seen.op.Kind == history.Send
 		if !isAck {
 			// Many reads of one message are judged once.
-			once := sighting{place: seen.place, id: seen.id}
-			if judged[once] {
+			if before, known := judged.get(seen.place); known && before.id == seen.id {
 				return
 			}
-			judged[once] = true
+			judged.set(seen.place, claim{seen.id, seen.op})
 		}
-		gone, missingOn, present := l.last[seen.place].id != seen.id, -1, false
+		last, _ := l.last.get(seen.place)
+		gone, missingOn, present := last.id != seen.id, -1, false
 		for node := range expected.Nodes {
 			replica := final[replicaQueue{node, seen.queue}]
 			switch {
@@ -130,15 +130,12 @@ func checkExpiry(l *ledger, retention time.Duration, verdict *Verdict) {
 			skewed = append(skewed, fault)
 		}
 	}
-	ends := map[string]int64{}
-	for at := range l.last {
-		ends[at.queue] = max(ends[at.queue], at.offset+1)
-	}
 	starts := map[string]int64{}
 	for _, op := range succeeded(l.History, history.Poll, history.Drain) {
-		for ; starts[op.Key] < min(op.Batch.Min, ends[op.Key]); starts[op.Key]++ {
-			seen, known := l.last[place{op.Key, starts[op.Key]}]
-			send := l.sends[seen.id]
+		for ; starts[op.Key] < min(op.Batch.Min, l.ends[op.Key]); starts[op.Key]++ {
+			at := place{op.Key, starts[op.Key]}
+			seen, known := l.last.get(at)
+			send, _ := l.sends.get(seen.id)
 			if !known || send == nil {
 				continue
 			}
@@ -151,7 +148,7 @@ func checkExpiry(l *ledger, retention time.Duration, verdict *Verdict) {
 			}
 			if retention == 0 || age+allowance < retention {
 				verdict.add(EarlyExpiry, "%s says that message %d at %v is gone, at an age of %.1f s",
-					cite(op), seen.id, seen.place, age.Seconds())
+					cite(op), seen.id, at, age.Seconds())
 			}
 		}
 	}

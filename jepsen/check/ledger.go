@@ -23,29 +23,43 @@ type sighting struct {
 	op *history.Op
 }
 
+// claim is a sighting whose place is known from elsewhere.
+type claim struct {
+	id int64
+	op *history.Op
+}
+
 // ledger is what a history says about messages, indexed for the checkers.
 type ledger struct {
 	*history.History
 	// sends has the send of each message, whatever its outcome.
-	sends map[int64]*history.Op
+	sends table[*history.Op]
 	// first has the first sighting of each message.
-	first map[int64]sighting
+	first table[sighting]
 	// last has the last sighting at each place, which is taken for what is there now.
-	last map[place]sighting
+	last places[claim]
+	// ends has, for each queue, the offset after the highest sighting.
+	ends map[string]int64
+	// count is how many messages were sighted.
+	count int
 }
 
 func newLedger(h *history.History) *ledger {
-	l := &ledger{h, map[int64]*history.Op{}, map[int64]sighting{}, map[place]sighting{}}
+	l := &ledger{h, table[*history.Op]{}, table[sighting]{}, places[claim]{}, map[string]int64{}, 0}
 	for _, op := range h.Ops {
 		for i := 0; op.Kind == history.Send && i < op.Count; i++ {
-			l.sends[op.ID+int64(i)] = op
+			l.sends.set(op.ID+int64(i), op)
 		}
 	}
 	l.eachSighting(func(seen sighting) {
-		if _, known := l.first[seen.id]; !known {
-			l.first[seen.id] = seen
+		if _, known := l.first.get(seen.id); !known {
+			l.first.set(seen.id, seen)
+			l.count++
 		}
-		l.last[seen.place] = seen
+		if seen.offset >= l.ends[seen.queue] {
+			l.ends[seen.queue] = seen.offset + 1
+		}
+		l.last.set(seen.place, claim{seen.id, seen.op})
 	})
 	return l
 }

@@ -20,11 +20,12 @@ func integrity(l *ledger) Verdict {
 	sightings, copies := 0, map[place]bool{}
 	l.eachSighting(func(seen sighting) {
 		sightings++
-		if last := l.last[seen.place]; last.id != seen.id {
+		if last, _ := l.last.get(seen.place); last.id != seen.id {
 			verdict.add(InconsistentOffset, "%v is message %d for %s, but message %d for %s",
 				seen.place, seen.id, cite(seen.op), last.id, cite(last.op))
 		}
-		send, first := l.sends[seen.id], l.first[seen.id]
+		send, _ := l.sends.get(seen.id)
+		first, _ := l.first.get(seen.id)
 		switch {
 		case send == nil || send.Invoked > seen.op.Completed || !isDestination(send, seen.queue):
 			verdict.add(Phantom, "%s returned message %d at %v, which nobody had sent there", cite(seen.op), seen.id, seen.place)
@@ -38,14 +39,17 @@ func integrity(l *ledger) Verdict {
 				seen.id, first.place, cite(first.op), seen.place, cite(seen.op))
 		}
 	})
-	verdict.Summary = fmt.Sprintf("%d sightings of %d messages; %d copies due to clients' retries", sightings, len(l.first), len(copies))
+	verdict.Summary = fmt.Sprintf("%d sightings of %d messages; %d copies due to clients' retries", sightings, l.count, len(copies))
 	return verdict
 }
 
 // isDestination lets a client that retries choose any queue of its topic.
 func isDestination(send *history.Op, queue string) bool {
+	if queue == send.Key {
+		return true
+	}
 	topic, _, _ := strings.Cut(send.Key, "/")
-	return queue == send.Key || send.Retried && strings.HasPrefix(queue, topic+"/")
+	return send.Retried && strings.HasPrefix(queue, topic+"/")
 }
 
 // order checks that offsets follow real time, and that a batch is stored whole and in one piece.
@@ -80,7 +84,7 @@ func order(l *ledger) Verdict {
 // startOf returns where a send's first message must be, going by any message of it that was seen.
 func (l *ledger) startOf(send *history.Op) (place, bool) {
 	for i := range int64(send.Count) {
-		if seen, found := l.first[send.ID+i]; found {
+		if seen, found := l.first.get(send.ID + i); found {
 			return place{seen.queue, seen.offset - i}, true
 		}
 	}
@@ -90,8 +94,8 @@ func (l *ledger) startOf(send *history.Op) (place, bool) {
 func (l *ledger) checkBatch(send *history.Op, start place, verdict *Verdict) {
 	for i := range int64(send.Count) {
 		due := place{start.queue, start.offset + i}
-		occupant, occupied := l.last[due]
-		seen, found := l.first[send.ID+i]
+		occupant, occupied := l.last.get(due)
+		seen, found := l.first.get(send.ID + i)
 		if occupied && occupant.id != send.ID+i || found && seen.place != due || due.offset < 0 {
 			verdict.add(SplitBatch, "message %d of the batch of %s is not at %v", i, cite(send), due)
 			return
