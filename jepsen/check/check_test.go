@@ -165,6 +165,22 @@ func TestConsensus(t *testing.T) {
 	}.run(t)
 }
 
+func TestStalls(t *testing.T) {
+	stalls := func(elections, all int) func(*story) {
+		return func(s *story) {
+			for i := range all {
+				s.Faults = append(s.Faults, history.Fault{Bit: true, Stalls: []history.Stall{{Elected: i < elections}}})
+			}
+		}
+	}
+	cases{
+		"a lone election":    {nil, stalls(1, 3)},
+		"two":                {classes{NeedlessElection}, stalls(2, 3)},
+		"rare in a long run": {nil, stalls(2, 60)},
+		"common in one":      {classes{NeedlessElection}, stalls(7, 60)},
+	}.run(t)
+}
+
 func TestRegisters(t *testing.T) {
 	illegal := classes{NotLinearizable}
 	cases{

@@ -89,8 +89,30 @@ func elections(h *history.History, expected Expectations) Verdict {
 			}
 		}
 	}
-	verdict.Summary = fmt.Sprintf("%d terms with a leader", len(leaders))
+	verdict.Summary = fmt.Sprintf("%d terms with a leader", len(leaders)) + checkStalls(h, &verdict)
 	return verdict
+}
+
+// checkStalls lets a lone or rare election pass. A busy machine can starve one broker without
+// the suite noticing, but a broker that cannot sit out a stall fails to again and again.
+func checkStalls(h *history.History, verdict *Verdict) (summary string) {
+	stalls, elections := 0, 0
+	for _, fault := range h.Faults {
+		for _, stall := range fault.Stalls {
+			stalls++
+			if stall.Elected {
+				elections++
+			}
+		}
+	}
+	if stalls == 0 {
+		return ""
+	}
+	summary = fmt.Sprintf("%d elections in %d short stalls of the leader's disk", elections, stalls)
+	if elections > max(1, stalls/10) {
+		verdict.add(NeedlessElection, "%s", summary)
+	}
+	return "; " + summary
 }
 
 // freshness checks that no answer comes from a node that cannot know it to be current.

@@ -95,6 +95,13 @@ type Fault struct {
 	Bit bool
 	// ClockSkew is the distance between the extremes that a wall clock was set to.
 	ClockSkew time.Duration
+	Stalls    []Stall
+}
+
+// Stall is a short halt of the leader's disk that went as planned, on a machine that kept up.
+type Stall struct {
+	// Elected is whether a new term began during it or just after.
+	Elected bool
 }
 
 // Outage is a time in which some nodes could not reach a quorum.

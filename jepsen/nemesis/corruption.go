@@ -121,10 +121,7 @@ func corruptLog(t *turn) {
 	}
 	if atEnd {
 		t.startOrReplace(victim)
-	} else {
-		t.start(victim)
 	}
-	t.awaitCatchUp(t.nodes)
 	t.audit(victim)
 }
 
@@ -136,8 +133,6 @@ func corruptDerived(t *turn) {
 			t.damage(victim, pick(t, paths...))
 		}
 	}
-	t.start(victim)
-	t.awaitCatchUp(t.nodes)
 	t.audit(victim)
 }
 
@@ -175,7 +170,7 @@ func bitRot(t *turn) {
 	}
 	t.note("flip a bit in %d messages", flipped)
 	t.fault.Bit = flipped > 0
-	t.audit(victim)
+	t.readAll(victim)
 }
 
 // flipInBody flips a bit of one message. Retention may have removed the segment by now.

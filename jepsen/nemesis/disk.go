@@ -93,7 +93,7 @@ func fullDisk(t *turn) {
 	victim := t.one()
 	t.kill(victim)
 	t.start(victim)
-	t.audit(victim)
+	t.readAll(victim)
 }
 
 func noSpace(t *turn) {
@@ -111,7 +111,13 @@ func noSpace(t *turn) {
 	t.awaitService(t.others(victim))
 }
 
-// audit demands that a node serve every message that it retains.
+// audit demands that a node come back, catch up, and serve every message that it retains.
 func (t *turn) audit(member node) {
+	t.start(member)
+	t.awaitCatchUp(t.nodes)
+	t.readAll(member)
+}
+
+func (t *turn) readAll(member node) {
 	t.demand(func() error { return t.Workloads.Audit(t.ctx, member.Number) })
 }

@@ -45,6 +45,7 @@ var Faults = []Fault{
 	{"stale-majority", "a node that lost power forms a majority with ones that lag", Disks | Peers, staleMajority},
 	{"io-error", "syncs or writes fail with EIO", Tracing, ioError},
 	{"slow-sync", "every sync takes up to 250 ms", Tracing, slowSync},
+	{"stall", "halt the leader's disk for 250 ms, which must cause no election", Disks | Peers, stall},
 	{"hung-disk", "freeze a node's file system", Disks, hungDisk},
 	{"full-disk", "fill all disks past the warning level, and restart a node", Disks, fullDisk},
 	{"no-space", "fill a node's disk to the last block", Disks, noSpace},

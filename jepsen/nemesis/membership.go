@@ -51,14 +51,17 @@ func (t *turn) handOver(to node) bool {
 	return t.within(biteTime, func() bool { leader, _ := leaderOf(nodes{to}); return leader != nil })
 }
 
-func wipe(t *turn) {
-	victim := t.one()
-	t.wipe(victim)
-	t.awaitService(t.others(victim))
-	t.replace(victim)
+// renew takes a member's store away, and brings it back empty once the rest have served alone.
+func (t *turn) renew(member node, takeAway, bringBack func(node)) {
+	takeAway(member)
+	t.awaitService(t.others(member))
+	bringBack(member)
 	t.fault.Bit = t.going()
-	t.awaitCatchUp(t.nodes)
-	t.audit(victim)
+	t.audit(member)
+}
+
+func wipe(t *turn) {
+	t.renew(t.one(), t.wipe, t.replace)
 }
 
 func amnesia(t *turn) {
@@ -96,11 +99,7 @@ func grow(t *turn) {
 }
 
 func rejoin(t *turn) {
-	member := t.one()
-	t.remove(member)
-	t.awaitService(t.others(member))
-	t.add(member)
-	t.fault.Bit = t.going()
+	t.renew(t.one(), t.remove, t.add)
 }
 
 func transfer(t *turn) {
@@ -133,6 +132,5 @@ func behindRetention(t *turn) {
 		t.kill(crashed)
 	}
 	t.start(crashed)
-	t.awaitCatchUp(t.nodes)
 	t.audit(victim)
 }
