@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -37,6 +38,7 @@ type run struct {
 func newRun(o options, name string) (*run, error) {
 	r := &run{options: o}
 	r.cluster = cluster.Options{Binary: o.binary, Size: o.nodes, Single: o.single, Retention: o.retention}
+	r.cluster.Settings = workload.Settings(o.workloads, o.retention)
 	var wanted, needed nemesis.Need
 	for _, fault := range o.faults {
 		wanted |= fault.Needs
@@ -128,7 +130,9 @@ func (r *run) exercise(ctx context.Context, nodes *cluster.Cluster, recorder *hi
 	if err := nodes.Start(); err != nil {
 		return err
 	}
-	chosen := workload.Options{Chosen: r.workloads, NameServer: nodes.NameServer(), Seed: r.seed, Rate: r.rate, Patience: r.patience}
+	chosen := workload.Options{
+		Chosen: r.workloads, NameServer: nodes.NameServer(), Seed: r.seed, Rate: r.rate, Patience: r.patience, Retention: r.retention,
+	}
 	for _, node := range nodes.Nodes {
 		chosen.Addrs = append(chosen.Addrs, node.Front.Addr())
 	}
@@ -148,6 +152,7 @@ func (r *run) exercise(ctx context.Context, nodes *cluster.Cluster, recorder *hi
 		return err
 	}
 	clients.Stop()
+	clients.AwaitDue(ctx)
 	clients.AwaitDeliveries(ctx)
 	clients.Close()
 	if err = faults.Restart(ctx); err == nil {
@@ -177,5 +182,30 @@ func (r *run) expectations() check.Expectations {
 	if slices.Contains(r.workloads, "queue") {
 		least[history.Send] += r.seconds * min(r.rate, 1000) / 20
 	}
-	return check.Expectations{Nodes: r.nodes, Retention: r.retention, Least: least}
+	return check.Expectations{
+		Nodes: r.nodes, Retention: r.retention, Least: least, LeastEvents: r.leastEvents(), GivingUpTime: workload.GivingUpTime,
+	}
+}
+
+// leastEvents asks for an event only of a run that is long enough to meet it for certain.
+func (r *run) leastEvents() map[check.Event]int {
+	common, rare, pastRetention := r.seconds/5, r.seconds/30, 0
+	if r.retention > 0 {
+		pastRetention = max(0, r.seconds-int(r.retention.Seconds())-15) / 30
+	}
+	byWorkload := map[string]map[check.Event]int{
+		"dedup":   {check.Repeats: common, check.UnknownRepeats: rare},
+		"locks":   {check.Grants: common, check.Unlocks: rare, check.Lapses: rare / 2},
+		"retries": {check.Retries: common, check.DeadLetters: common},
+		"delays":  {check.Deliveries: common, check.Recalls: rare, check.LongDeliveries: pastRetention},
+		"transactions": {
+			check.Commits: common, check.Rollbacks: common, check.SecondDecisions: common,
+			check.CheckBacks: common, check.Abandonments: rare, check.LongCommits: pastRetention,
+		},
+	}
+	least := map[check.Event]int{}
+	for _, name := range r.workloads {
+		maps.Copy(least, byWorkload[name])
+	}
+	return least
 }

@@ -38,6 +38,16 @@ const (
 	Undelivered        history.Class = "undelivered"
 	Leak               history.Class = "leak"
 	NeedlessElection   history.Class = "needless-election"
+	OtherReceipt       history.Class = "other-receipt"
+	TwoHolders         history.Class = "two-holders"
+	Early              history.Class = "early"
+	ExtraCopy          history.Class = "extra-copy"
+	WrongOrigin        history.Class = "wrong-origin"
+	TwoEndings         history.Class = "two-endings"
+	// RevokedRead is the delivery of a message that was recalled, or not committed.
+	RevokedRead history.Class = "revoked-read"
+	// Forgotten is a timer or a transaction that the broker lost while it waited.
+	Forgotten history.Class = "forgotten"
 	// Inconclusive means that the run proves too little to pass.
 	Inconclusive history.Class = "inconclusive"
 )
@@ -51,6 +61,10 @@ type Expectations struct {
 	Retention time.Duration
 	// Least gives, for kinds of operation, how many must have succeeded.
 	Least map[history.Kind]int
+	// LeastEvents gives how often the checkers must have met each event.
+	LeastEvents map[Event]int
+	// GivingUpTime is the least time from a transaction's first check-back until it is abandoned.
+	GivingUpTime time.Duration
 }
 
 // Anomaly is all that a checker found of one class.
@@ -66,6 +80,7 @@ type Verdict struct {
 	// Summary says how much was checked.
 	Summary   string
 	Anomalies []Anomaly
+	events    map[Event]int
 }
 
 func (v *Verdict) add(class history.Class, format string, args ...any) {
@@ -92,19 +107,29 @@ func All(h *history.History, expected Expectations) []Verdict {
 		freshness(messages),
 		registers(h),
 		groups(h),
+		dedup(h),
+		locks(h),
+		retries(messages),
+		delays(messages, expected),
+		transactions(messages, expected),
 		deliveries(messages),
 		incidents(h, "liveness", history.Stuck),
 		incidents(h, "crashes", history.Crash),
 		resources(h, expected),
-		coverage(h, expected),
 	}
+	verdicts = append(verdicts, coverage(h, expected, verdicts))
 	return slices.DeleteFunc(verdicts, func(verdict Verdict) bool { return verdict.Name == "" })
 }
 
 // succeeded returns the operations of some kinds that ended OK, in order of completion.
-func succeeded(h *history.History, kinds ...history.Kind) (ops []*history.Op) {
+func succeeded(h *history.History, kinds ...history.Kind) []*history.Op {
+	return slices.DeleteFunc(attempted(h, kinds...), func(op *history.Op) bool { return op.Outcome != history.OK })
+}
+
+// attempted is like succeeded, whatever the outcome.
+func attempted(h *history.History, kinds ...history.Kind) (ops []*history.Op) {
 	for _, op := range h.Ops {
-		if op.Outcome == history.OK && slices.Contains(kinds, op.Kind) {
+		if slices.Contains(kinds, op.Kind) {
 			ops = append(ops, op)
 		}
 	}

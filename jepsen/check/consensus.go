@@ -132,7 +132,8 @@ func freshness(l *ledger) Verdict {
 			ends.raise(op.Key, op.Batch.Max, op)
 		}
 	}
-	answers := succeeded(l.History, history.Send, history.Write, history.Read, history.MaxOffset)
+	answers := succeeded(l.History, history.Send, history.Write, history.Read, history.MaxOffset,
+		history.Lock, history.Schedule, history.Recall, history.Prepare, history.Commit, history.Rollback, history.SendBack)
 	for _, outage := range l.Outages {
 		first := sort.Search(len(answers), func(i int) bool { return answers[i].Completed > outage.Start })
 		for _, op := range answers[first:] {

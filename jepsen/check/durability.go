@@ -124,12 +124,7 @@ func part(lost *history.Op, survivors [2]*history.Op) string {
 
 // checkExpiry looks at each message when a queue is first said to start after it.
 func checkExpiry(l *ledger, retention time.Duration, verdict *Verdict) {
-	var skewed []history.Fault
-	for _, fault := range l.Faults {
-		if fault.ClockSkew > 0 {
-			skewed = append(skewed, fault)
-		}
-	}
+	skewed := clocksOf(l.History)
 	starts := map[string]int64{}
 	for _, op := range succeeded(l.History, history.Poll, history.Drain) {
 		for ; starts[op.Key] < min(op.Batch.Min, l.ends[op.Key]); starts[op.Key]++ {

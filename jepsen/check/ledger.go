@@ -21,6 +21,8 @@ type sighting struct {
 	place
 	id int64
 	op *history.Op
+	// copy is set if the broker made the record from another with the same id.
+	copy *history.Copy
 }
 
 // claim is a sighting whose place is known from elsewhere.
@@ -32,7 +34,8 @@ type claim struct {
 // ledger is what a history says about messages, indexed for the checkers.
 type ledger struct {
 	*history.History
-	// sends has the send of each message, whatever its outcome.
+	// sends has the send of each message, whatever its outcome. Of several, it has the earliest
+	// that may have stored it.
 	sends table[*history.Op]
 	// first has the first sighting of each message.
 	first table[sighting]
@@ -42,17 +45,25 @@ type ledger struct {
 	ends map[string]int64
 	// count is how many messages were sighted.
 	count int
+	// copies has the first sighting of each copy. They are not in first.
+	copies []sighting
 }
 
 func newLedger(h *history.History) *ledger {
-	l := &ledger{h, table[*history.Op]{}, table[sighting]{}, places[claim]{}, map[string]int64{}, 0}
-	for _, op := range h.Ops {
-		for i := 0; op.Kind == history.Send && i < op.Count; i++ {
-			l.sends.set(op.ID+int64(i), op)
+	l := &ledger{History: h, sends: table[*history.Op]{}, first: table[sighting]{}, last: places[claim]{}, ends: map[string]int64{}}
+	for _, op := range attempted(h, history.Send, history.Schedule, history.Prepare) {
+		for id := op.ID; id < op.ID+int64(op.Count); id++ {
+			if other, known := l.sends.get(id); !known || !mayHaveActed(other) {
+				l.sends.set(id, op)
+			}
 		}
 	}
 	l.eachSighting(func(seen sighting) {
-		if _, known := l.first.get(seen.id); !known {
+		if seen.copy != nil {
+			if _, known := l.last.get(seen.place); !known {
+				l.copies = append(l.copies, seen)
+			}
+		} else if _, known := l.first.get(seen.id); !known {
 			l.first.set(seen.id, seen)
 			l.count++
 		}
@@ -68,11 +79,11 @@ func newLedger(h *history.History) *ledger {
 func (l *ledger) eachSighting(visit func(sighting)) {
 	for _, op := range l.Ops {
 		for i := int64(0); op.Kind == history.Send && op.Outcome == history.OK && i < int64(op.Count); i++ {
-			visit(sighting{place{op.Key, op.Value + i}, op.ID + i, op})
+			visit(sighting{place{op.Key, op.Value + i}, op.ID + i, op, nil})
 		}
 		for _, message := range messagesOf(op) {
 			if !message.Damaged {
-				visit(sighting{place{op.Key, message.Offset}, message.ID, op})
+				visit(sighting{place{op.Key, message.Offset}, message.ID, op, message.Copy})
 			}
 		}
 	}

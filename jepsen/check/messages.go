@@ -27,6 +27,7 @@ func integrity(l *ledger) Verdict {
 		send, _ := l.sends.get(seen.id)
 		first, _ := l.first.get(seen.id)
 		switch {
+		case seen.copy != nil:
 		case send == nil || send.Invoked > seen.op.Completed || !isDestination(send, seen.queue):
 			verdict.add(Phantom, "%s returned message %d at %v, which nobody had sent there", cite(seen.op), seen.id, seen.place)
 		case send.Outcome == history.Failed:
@@ -49,7 +50,7 @@ func isDestination(send *history.Op, queue string) bool {
 		return true
 	}
 	topic, _, _ := strings.Cut(send.Key, "/")
-	return send.Retried && strings.HasPrefix(queue, topic+"/")
+	return (send.Retried || send.Keyed) && strings.HasPrefix(queue, topic+"/")
 }
 
 // order checks that offsets follow real time, and that a batch is stored whole and in one piece.
@@ -61,7 +62,8 @@ func order(l *ledger) Verdict {
 	}
 	sends, batches := 0, 0
 	for _, op := range l.Ops {
-		if op.Kind != history.Send {
+		// A repeated send rightly gets an old offset.
+		if op.Kind != history.Send || op.Keyed {
 			continue
 		}
 		start, stored := l.startOf(op)

@@ -49,11 +49,20 @@ func resources(h *history.History, expected Expectations) Verdict {
 }
 
 // coverage fails a run that was too idle, or too gentle, to show anything.
-func coverage(h *history.History, expected Expectations) Verdict {
+func coverage(h *history.History, expected Expectations, others []Verdict) Verdict {
 	verdict := Verdict{Name: "coverage"}
 	for kind, least := range expected.Least {
 		if count := len(succeeded(h, kind)); count < least {
 			verdict.add(Inconclusive, "%d operations of the kind %q succeeded; at least %d must", count, kind, least)
+		}
+	}
+	for event, least := range expected.LeastEvents {
+		count := 0
+		for _, other := range others {
+			count += other.events[event]
+		}
+		if count < least {
+			verdict.add(Inconclusive, "the count of %q is %d; it must be at least %d", event, count, least)
 		}
 	}
 	bit, bites := map[string]bool{}, 0

@@ -8,16 +8,18 @@ import (
 )
 
 const (
-	queue     = "t/0"
-	nodeCount = 2
-	retention = time.Minute
+	queue        = "t/0"
+	nodeCount    = 2
+	retention    = time.Minute
+	givingUpTime = 2 * time.Second
 )
 
 // story builds a history in which each operation ends before the next begins, unless a test
 // moves one.
 type story struct {
 	history.History
-	now time.Duration
+	now         time.Duration
+	leastEvents map[Event]int
 }
 
 func (s *story) add(op history.Op) *history.Op {
@@ -81,7 +83,9 @@ func (s *story) member(kind history.Kind, id int64, listed ...int64) {
 }
 
 func (s *story) anomalies(least map[history.Kind]int) (found []Anomaly) {
-	for _, verdict := range All(&s.History, Expectations{Nodes: nodeCount, Retention: retention, Least: least}) {
+	s.Stopped = s.now
+	expected := Expectations{Nodes: nodeCount, Retention: retention, Least: least, LeastEvents: s.leastEvents, GivingUpTime: givingUpTime}
+	for _, verdict := range All(&s.History, expected) {
 		found = append(found, verdict.Anomalies...)
 	}
 	return found

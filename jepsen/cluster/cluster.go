@@ -33,6 +33,8 @@ const (
 type Options struct {
 	Binary string
 	Env    []string
+	// Settings are further lines for each broker.conf.
+	Settings string
 	// Dir gets a folder for each node.
 	Dir          string
 	Size, Spares int

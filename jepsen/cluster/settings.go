@@ -19,7 +19,7 @@ leaderWaitMillis=700
 `
 
 func (c *Cluster) writeSettings(node *Node) error {
-	text := commonSettings + fmt.Sprintf("bindAddress=%s\nlistenPort=%d\nnamesrvAddr=%s\nstorePathRootDir=%s\n",
+	text := commonSettings + c.Settings + fmt.Sprintf("bindAddress=%s\nlistenPort=%d\nnamesrvAddr=%s\nstorePathRootDir=%s\n",
 		c.host(node.Number), clientPort, c.NameServer(), node.Store)
 	if c.Retention > 0 {
 		text += fmt.Sprintf("fileReservedTime=%.0fs\ndeleteWhen=*\n", c.Retention.Seconds())

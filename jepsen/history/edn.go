@@ -46,6 +46,14 @@ func value(op *Op, answered bool) string {
 		return fmt.Sprintf("{:group %s, :member %d, :members %v}", key, op.ID, op.Members)
 	case op.Kind == Join, op.Kind == Leave, op.Kind == List:
 		return fmt.Sprintf("{:group %s, :member %d}", key, op.ID)
+	case op.Kind == Lock, op.Kind == Unlock:
+		return fmt.Sprintf("{:lock %s, :member %d}", key, op.ID)
+	case op.Kind == Schedule, op.Kind == Prepare:
+		return fmt.Sprintf("{:queue %s, :id %d, :delay-ms %d}", key, op.ID, op.Delay.Milliseconds())
+	case op.Kind == SendBack:
+		return fmt.Sprintf("{:queue %s, :id %d, :delay-ms %d, :reconsumed %d}", key, op.ID, op.Delay.Milliseconds(), op.Value)
+	case op.Kind == Recall, op.Kind == Commit, op.Kind == Rollback, op.Kind == Ask:
+		return fmt.Sprintf("{:id %d}", op.ID)
 	case op.Kind == Observe && answered:
 		s := op.Status
 		return fmt.Sprintf("{:role %s, :term %d, :leader %s, :applied %d, :digest %s, :store %d}",
@@ -59,13 +67,15 @@ func value(op *Op, answered bool) string {
 	}
 }
 
-// pairs lists messages as [offset id].
+// pairs lists messages as [offset id], and copies as [offset id reconsume-count].
 func pairs(messages []Message) string {
 	items := make([]string, len(messages))
 	for i, message := range messages {
 		items[i] = fmt.Sprintf("[%d %d]", message.Offset, message.ID)
 		if message.Damaged {
 			items[i] = fmt.Sprintf("[%d :damaged]", message.Offset)
+		} else if message.Copy != nil {
+			items[i] = fmt.Sprintf("[%d %d %d]", message.Offset, message.ID, message.Copy.Reconsumed)
 		}
 	}
 	return strings.Join(items, " ")

@@ -30,6 +30,17 @@ const (
 	Leave     Kind = "leave"
 	List      Kind = "list"
 	Observe   Kind = "status"
+
+	Lock   Kind = "lock" // It fails if another client has the queue.
+	Unlock Kind = "unlock"
+	// Schedule and Prepare send a message that its queue gets later: when due, or when committed.
+	Schedule Kind = "schedule"
+	Recall   Kind = "recall"
+	Prepare  Kind = "prepare"
+	Commit   Kind = "commit"
+	Rollback Kind = "rollback"
+	Ask      Kind = "check-back" // A broker asked a producer about a transaction.
+	SendBack Kind = "send-back"  // Key is the queue that is to get the copy.
 )
 
 const (
@@ -54,8 +65,19 @@ type Op struct {
 	Count int
 	// Retried marks a send whose client may have made several attempts.
 	Retried bool
-	// Value is a register's value, the offset that a send got, or where a poll began.
+	// Keyed marks one of several sends of a message to a topic that de-duplicates.
+	Keyed bool
+	// Closed marks a recall or a decision that failed because the message no longer waits.
+	Closed bool
+	// Value is a register's value, the offset that a send got, where a poll began, or the
+	// reconsume count that a send-back's copy is to have.
 	Value int64
+	// Position is the physical offset that a send got.
+	Position int64
+	// Delay is the least time until a delivery or a check-back, or for which a lock lasts.
+	Delay time.Duration
+	// Due is set if the delay was given as an instant, which was fixed just before the invocation.
+	Due time.Duration
 
 	Batch   *Batch
 	Members []int64
@@ -74,6 +96,16 @@ type Message struct {
 	// Sum covers the whole record, with the fields that the broker adds.
 	Sum     uint32
 	Damaged bool
+	// Copy is set in the topics for retries, dead letters and abandoned transactions.
+	Copy *Copy
+}
+
+// Copy is what the broker wrote on a message that it copied.
+type Copy struct {
+	Position, Reconsumed int64
+	// The topic and the physical offset that it gives for the original.
+	OriginTopic    string
+	OriginPosition int64
 }
 
 // Status is a node's account of itself, and what its process uses.
@@ -95,7 +127,9 @@ type Fault struct {
 	Bit bool
 	// ClockSkew is the distance between the extremes that a wall clock was set to.
 	ClockSkew time.Duration
-	Stalls    []Stall
+	// MostClocksRight is whether a majority of the nodes kept the true time meanwhile.
+	MostClocksRight bool
+	Stalls          []Stall
 }
 
 // Stall is a short halt of the leader's disk that went as planned, on a machine that kept up.
@@ -131,4 +165,6 @@ type History struct {
 	Faults    []Fault
 	Outages   []Outage
 	Incidents []Incident
+	// Stopped is when the producers stopped. Consumers then waited for all that was due by then.
+	Stopped time.Duration
 }

@@ -103,6 +103,14 @@ func (r *Recorder) AddFault(fault Fault) {
 	r.history.Faults = append(r.history.Faults, fault)
 }
 
+// MarkStop sets History.Stopped, and returns it.
+func (r *Recorder) MarkStop() time.Duration {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	r.history.Stopped = r.Now()
+	return r.history.Stopped
+}
+
 func (r *Recorder) AddOutage(outage Outage) {
 	r.lock.Lock()
 	defer r.lock.Unlock()

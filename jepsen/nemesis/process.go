@@ -59,7 +59,7 @@ func clock(t *turn) {
 	// Store times do not go back, so a long jump ahead would stop retention for as long.
 	ahead := time.Duration(3+t.random.IntN(15)) * time.Second
 	behind := pick(t, 2*time.Second, time.Minute, time.Hour)
-	t.fault.ClockSkew = ahead + behind
+	t.fault.ClockSkew, t.fault.MostClocksRight = ahead+behind, 2*len(victims) < len(ranked)
 	set := func(skew time.Duration) {
 		for _, victim := range victims {
 			t.do(func() error { return victim.SetClock(skew) })

@@ -17,21 +17,27 @@ import (
 
 // Request codes.
 const (
-	SendMessage    = 10
-	Pull           = 11
-	QueryOffset    = 14
-	CommitOffset   = 15
-	PutTopic       = 17
-	RuntimeInfo    = 28
-	GetMaxOffset   = 30
-	Heartbeat      = 34
-	Unregister     = 35
-	ListConsumers  = 38
-	PutGroup       = 200
-	DeleteGroup    = 207
-	DeleteTopic    = 215
-	GetTopicConfig = 351
-	GetGroupConfig = 352
+	SendMessage      = 10
+	Pull             = 11
+	QueryOffset      = 14
+	CommitOffset     = 15
+	PutTopic         = 17
+	RuntimeInfo      = 28
+	GetMaxOffset     = 30
+	Heartbeat        = 34
+	Unregister       = 35
+	SendBack         = 36
+	EndTransaction   = 37
+	ListConsumers    = 38
+	CheckTransaction = 39
+	LockQueues       = 41
+	UnlockQueues     = 42
+	PutGroup         = 200
+	DeleteGroup      = 207
+	DeleteTopic      = 215
+	GetTopicConfig   = 351
+	GetGroupConfig   = 352
+	Recall           = 370
 )
 
 // Response codes.
@@ -48,16 +54,20 @@ const (
 	NoOffset         = 22
 	NoSuchGroup      = 26
 	InvalidParameter = 29
+	IllegalOperation = 604
 )
 
 const (
-	responseFlag  = 1
+	responseFlag = 1
+	// OneWay is the flag of a request that gets no response.
+	OneWay        = 2
 	maxFrameBytes = 16 << 20
 )
 
 var (
 	// ErrNotSent means that no byte of the request left the client.
 	ErrNotSent = errors.New("cannot connect")
+	errOneWay  = errors.New("sent one-way")
 	errTimeout = errors.New("timed out")
 	errBroken  = errors.New("connection broken")
 )
@@ -88,6 +98,8 @@ type Client struct {
 	Addr string
 	// Once forbids a second connection, for a client whose state the broker ties to the first.
 	Once bool
+	// OnRequest, if set, gets the broker's own requests. It must not block.
+	OnRequest func(Command)
 
 	lock    sync.Mutex
 	current *connection
@@ -116,6 +128,9 @@ func (c *Client) Call(request Command, timeout time.Duration) (Command, error) {
 	if _, err := conn.Write(encode(request)); err != nil {
 		conn.Close()
 		return Command{}, errBroken
+	}
+	if request.Flag&OneWay != 0 {
+		return Command{}, errOneWay
 	}
 	timer := time.NewTimer(time.Until(deadline))
 	defer timer.Stop()
@@ -168,11 +183,11 @@ func (c *Client) connect(timeout time.Duration) (*connection, int32, error) {
 		return nil, 0, err
 	}
 	c.current = &connection{Conn: socket, broken: make(chan struct{})}
-	go c.current.receive()
+	go c.current.receive(c.OnRequest)
 	return c.current, c.opaque, nil
 }
 
-func (c *connection) receive() {
+func (c *connection) receive(onRequest func(Command)) {
 	defer close(c.broken)
 	defer c.Close()
 	reader := bufio.NewReader(c)
@@ -182,6 +197,9 @@ func (c *connection) receive() {
 			return
 		}
 		if command.Flag&responseFlag == 0 {
+			if onRequest != nil {
+				onRequest(command)
+			}
 			continue
 		}
 		if answer, ok := c.waiting.LoadAndDelete(command.Opaque); ok {

@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -22,9 +23,12 @@ type Record struct {
 	Topic       string
 	QueueID     int
 	QueueOffset int64
-	Stored      time.Time
-	Body        []byte
-	Properties  map[string]string
+	// Position is the physical offset.
+	Position   int64
+	Reconsumed int64
+	Stored     time.Time
+	Body       []byte
+	Properties map[string]string
 }
 
 // ParseRecords splits the body of a pull response.
@@ -59,6 +63,8 @@ func parseRecord(raw []byte) Record {
 	}
 	record.QueueID = int(bigEndian.Uint32(raw[12:]))
 	record.QueueOffset = int64(bigEndian.Uint64(raw[20:]))
+	record.Position = int64(bigEndian.Uint64(raw[28:]))
+	record.Reconsumed = int64(bigEndian.Uint32(raw[72:]))
 	record.Stored = time.UnixMilli(int64(bigEndian.Uint64(raw[56:])))
 	record.Body = prefixed(4)
 	record.Topic = string(prefixed(1))
@@ -70,6 +76,15 @@ func parseRecord(raw []byte) Record {
 	bodySum := crc32.ChecksumIEEE(record.Body) & 0x7FFFFFFF
 	record.Intact = whole && len(rest) == 0 && bodySum == bigEndian.Uint32(raw[8:])
 	return record
+}
+
+// PositionIn returns the physical offset with which an offset id ends, or -1.
+func PositionIn(offsetID string) int64 {
+	position, err := strconv.ParseInt(offsetID[max(0, len(offsetID)-16):], 16, 64)
+	if err != nil {
+		return -1
+	}
+	return position
 }
 
 // Property encodes one entry of a property list.

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -16,6 +17,7 @@ const callTimeout = 3 * time.Second
 // time-out or a broken connection, the outcome is unknown.
 var refusals = []int{
 	wire.Busy, wire.IllegalMessage, wire.Unavailable, wire.NoPermission, wire.NoSuchTopic, wire.InvalidParameter,
+	wire.IllegalOperation,
 }
 
 // client is one process of the history, talking to one node.
@@ -24,23 +26,36 @@ type client struct {
 	node    int
 	wire    *wire.Client
 	process *history.Process
+	// timeout is how long it waits for the answer to a change.
+	timeout time.Duration
 }
 
 func (w *Workloads) client(node int) *client {
-	return &client{w, node, &wire.Client{Addr: w.Addrs[node]}, w.recorder.Process()}
+	return &client{w, node, &wire.Client{Addr: w.Addrs[node]}, w.recorder.Process(), callTimeout}
+}
+
+// sharer is a new process on the node's shared connection.
+func (w *Workloads) sharer(node int) *client {
+	c := w.client(node)
+	c.wire = w.shared[node]
+	return c
+}
+
+func (w *Workloads) anywhere(random *rand.Rand) *client {
+	return w.sharer(random.IntN(len(w.Addrs)))
 }
 
 // change makes a request that has an effect. If it succeeds, read takes the results.
 func (c *client) change(op *history.Op, request wire.Command, read func(wire.Command)) *history.Op {
 	op.Node = c.node
 	return c.process.Do(op, func() {
-		response, err := c.wire.Demand(request, callTimeout)
+		response, err := c.wire.Demand(request, c.timeout)
 		switch {
 		case err == nil:
 			op.Outcome = history.OK
 			read(response)
 		case err == wire.ErrNotSent || slices.Contains(refusals, response.Code):
-			op.Outcome, op.Error = history.Failed, err.Error()
+			op.Outcome, op.Error, op.Closed = history.Failed, err.Error(), response.Code == wire.IllegalOperation
 		default:
 			op.Outcome, op.Error = history.Unknown, err.Error()
 		}
@@ -68,18 +83,33 @@ func (c *client) query(op *history.Op, request wire.Command, read func(wire.Comm
 // send stores one message of each size; several go as a batch.
 func (c *client) send(to queue, sizes ...int) *history.Op {
 	op := &history.Op{Kind: history.Send, Key: to.String(), ID: c.newIDs(len(sizes)), Count: len(sizes)}
-	request := wire.Command{Code: wire.SendMessage, Fields: to.fields()}
-	request.Fields["producerGroup"] = "chaos"
-	for i, size := range sizes {
-		id := op.ID + int64(i)
-		content, properties := body(id, size), wire.Property(idProperty, fmt.Sprint(id))
-		if len(sizes) == 1 {
-			request.Body, request.Fields["properties"] = content, properties
-		} else {
-			request.Body, request.Fields["batch"] = wire.AppendBatchItem(request.Body, content, properties), "true"
+	var request wire.Command
+	if len(sizes) == 1 {
+		request = sendRequest(to, body(op.ID, sizes[0]), label(op.ID))
+	} else {
+		var batch []byte
+		for i, size := range sizes {
+			batch = wire.AppendBatchItem(batch, body(op.ID+int64(i), size), label(op.ID+int64(i)))
 		}
+		request = sendRequest(to, batch, "")
+		request.Fields["batch"] = "true"
 	}
-	return c.change(op, request, func(response wire.Command) { op.Value = response.Fields.Number("queueOffset") })
+	return c.change(op, request, func(response wire.Command) { notePlace(op, response) })
+}
+
+func sendRequest(to queue, content []byte, properties string) wire.Command {
+	fields := to.fields()
+	fields["producerGroup"], fields["properties"] = producerGroup, properties
+	return wire.Command{Code: wire.SendMessage, Fields: fields, Body: content}
+}
+
+// keyedRequest sends a small message with a unique key, as stock clients do.
+func keyedRequest(to queue, id int64, properties string) wire.Command {
+	return sendRequest(to, body(id, 100), label(id)+wire.Property("UNIQ_KEY", uniqueKey(id))+properties)
+}
+
+func notePlace(op *history.Op, response wire.Command) {
+	op.Value, op.Position = response.Fields.Number("queueOffset"), wire.PositionIn(response.Fields["msgId"])
 }
 
 func pullRequest(from queue, offset int64, hold time.Duration) wire.Command {

@@ -19,22 +19,25 @@ const (
 	memberInterval = 200 * time.Millisecond
 )
 
+// member is the life of one consumer in a group.
+type member func(c *client, ctx context.Context, random *rand.Rand, group string)
+
 // runGroups has one consumer group after another read the strict topic. Each committed offset
-// is a register. Members that see different lists share a queue, so its writes overlap.
-func (w *Workloads) runGroups(ctx context.Context) {
+// is a register, and the groups' short lives keep the search for a linearization small.
+func (w *Workloads) runGroups(ctx context.Context, prefix string, seats int, live member) {
 	janitor := &wire.Client{Addr: w.Addrs[0]}
 	defer janitor.Close()
 	var litter []wire.Command
 	for round := 0; ctx.Err() == nil; round++ {
-		group := fmt.Sprint("consumers-", round)
+		group := fmt.Sprint(prefix, "-", round)
 		lifetime, cancel := context.WithTimeout(ctx, groupLifetime)
 		var members sync.WaitGroup
-		for seat := range len(w.Addrs) + 1 {
+		for seat := range seats {
 			members.Add(1)
 			w.spawn(func(random *rand.Rand) {
 				defer members.Done()
 				for ; lifetime.Err() == nil; sleep(lifetime, memberInterval) {
-					w.client(seat%len(w.Addrs)).beMember(lifetime, random, group)
+					live(w.client(seat%len(w.Addrs)), lifetime, random, group)
 				}
 			})
 		}
@@ -49,7 +52,8 @@ func (w *Workloads) runGroups(ctx context.Context) {
 	}
 }
 
-// beMember joins, consumes for a while, and then leaves or crashes.
+// beMember joins, consumes for a while, and then leaves or crashes. Members that see different
+// lists share a queue, so the writes to its offset overlap.
 func (c *client) beMember(ctx context.Context, random *rand.Rand, group string) {
 	c.wire.Once = true
 	defer c.wire.Close()

@@ -57,6 +57,15 @@ func body(id int64, size int) []byte {
 	return binary.BigEndian.AppendUint32(content, crc32.ChecksumIEEE(content))
 }
 
+// label is the property that repeats a message's id.
+func label(id int64) string {
+	return wire.Property(idProperty, fmt.Sprint(id))
+}
+
+func uniqueKey(id int64) string {
+	return fmt.Sprintf("%032X", id)
+}
+
 // identify returns the id in a body, and whether the body and its property are as sent.
 func identify(content []byte, property string) (int64, bool) {
 	if len(content) < minBodyBytes {
@@ -68,10 +77,19 @@ func identify(content []byte, property string) (int64, bool) {
 
 func received(from queue, record wire.Record) history.Message {
 	id, intact := identify(record.Body, record.Properties[idProperty])
-	return history.Message{
+	message := history.Message{
 		Offset:  record.QueueOffset,
 		ID:      id,
 		Sum:     crc32.ChecksumIEEE(record.Raw),
 		Damaged: !intact || !record.Intact || from != queue{record.Topic, record.QueueID},
 	}
+	if from == retryQueue || from == deadLetterQueue || from == abandonedQueue {
+		message.Copy = &history.Copy{
+			Position:       record.Position,
+			Reconsumed:     record.Reconsumed,
+			OriginTopic:    record.Properties["RETRY_TOPIC"],
+			OriginPosition: wire.PositionIn(record.Properties["ORIGIN_MESSAGE_ID"]),
+		}
+	}
+	return message
 }

@@ -56,18 +56,27 @@ func (w *Workloads) startQueue(ctx context.Context, node int) {
 
 // startFollower reads everything in a queue from one replica, as soon as it appears.
 func (w *Workloads) startFollower(ctx context.Context, node int, from queue) {
-	c, offset := w.client(node), int64(0)
-	w.repeat(ctx, c, pollInterval, func(*rand.Rand) *history.Op {
+	c := w.client(node)
+	w.repeat(ctx, c, pollInterval, c.follow(ctx, from, func(history.Message) {}))
+}
+
+// follow returns a step that reads on to the end of a queue.
+func (c *client) follow(ctx context.Context, from queue, receive func(history.Message)) step {
+	offset := int64(0)
+	return func(*rand.Rand) *history.Op {
 		for {
 			op := c.poll(history.Poll, from, offset, pollHold)
 			if op.Outcome != history.OK {
 				return op
 			}
+			for _, message := range op.Batch.Messages {
+				receive(message)
+			}
 			if offset = op.Batch.Next; offset >= op.Batch.Max || ctx.Err() != nil {
 				return op
 			}
 		}
-	})
+	}
 }
 
 // startRoamer is a slow consumer that takes its offset from replica to replica, and now and
@@ -111,15 +120,23 @@ func (w *Workloads) Audit(ctx context.Context, node int) error {
 	c := w.client(node)
 	defer c.wire.Close()
 	for _, from := range w.queues {
-		var op *history.Op
-		if !w.persist(ctx, func() bool { op = c.maxOffset(from); return op.Outcome == history.OK }) {
-			return fmt.Errorf("n%d does not tell where %v ends: %q", node, from, op.Error)
+		end, err := c.awaitEnd(ctx, from)
+		if err != nil {
+			return err
 		}
-		if err := c.scan(ctx, history.Poll, from, op.Value); err != nil {
+		if err := c.scan(ctx, history.Poll, from, end); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (c *client) awaitEnd(ctx context.Context, of queue) (int64, error) {
+	var op *history.Op
+	if !c.persist(ctx, func() bool { op = c.maxOffset(of); return op.Outcome == history.OK }) {
+		return 0, fmt.Errorf("n%d does not tell where %v ends: %q", c.node, of, op.Error)
+	}
+	return op.Value, nil
 }
 
 // ClockLead returns how far ahead of our clock a message sent now is stamped, or 0 on failure.
@@ -135,7 +152,7 @@ func (w *Workloads) ClockLead(node int) time.Duration {
 	return 0
 }
 
-// Drain writes to every queue, and then reads each from its start on every replica.
+// Drain writes to the plain queues, and then reads every queue from its start on every replica.
 func (w *Workloads) Drain(ctx context.Context) {
 	writer := w.client(0)
 	defer writer.wire.Close()
@@ -148,8 +165,15 @@ func (w *Workloads) Drain(ctx context.Context) {
 		}
 		ends[to] = op.Value + 1
 	}
+	for _, from := range w.watched {
+		end, err := writer.awaitEnd(ctx, from)
+		if err != nil {
+			w.recorder.AddIncident(history.Stuck, "%v", err)
+		}
+		ends[from] = end
+	}
 	for node := range w.Addrs {
-		for _, from := range w.queues {
+		for from := range ends {
 			w.spawn(func(*rand.Rand) {
 				c := w.client(node)
 				defer c.wire.Close()

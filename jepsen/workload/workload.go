@@ -16,14 +16,35 @@ import (
 )
 
 const (
-	strictTopic = "strict"
-	stockTopic  = "stock"
-	readerGroup = "readers"
-	errorPause  = 50 * time.Millisecond
+	strictTopic   = "strict"
+	stockTopic    = "stock"
+	readerGroup   = "readers"
+	producerGroup = "chaos"
+	errorPause    = 50 * time.Millisecond
 )
 
 // Names lists the workloads.
-var Names = []string{"queue", "groups", "register", "stock"}
+var Names = []string{"queue", "groups", "register", "dedup", "locks", "retries", "delays", "transactions", "stock"}
+
+// Settings returns the lines of broker.conf that the chosen workloads rely on.
+func Settings(chosen []string, retention time.Duration) (text string) {
+	has := func(name string) bool { return slices.Contains(chosen, name) }
+	if has("locks") {
+		text += fmt.Sprintf("rebalanceLockMaxLiveTime=%d\n", lockLife.Milliseconds())
+	}
+	if has("retries") || has("delays") {
+		text += "recallMessageEnable=true\nmessageDelayLevel="
+		for _, delay := range delayLevels(retention) {
+			text += fmt.Sprintf(" %dms", delay.Milliseconds())
+		}
+		text += "\n"
+	}
+	if has("transactions") {
+		text += fmt.Sprintf("transactionTimeOut=%d\ntransactionCheckInterval=%d\ntransactionCheckMax=%d\n",
+			transactionTimeout.Milliseconds(), checkInterval.Milliseconds(), maxChecks)
+	}
+	return text
+}
 
 type Options struct {
 	Chosen []string
@@ -34,7 +55,8 @@ type Options struct {
 	// Rate is the sends a second that the queue workload aims at, over all nodes.
 	Rate int
 	// Patience is how long a healthy cluster may keep a client waiting.
-	Patience time.Duration
+	Patience  time.Duration
+	Retention time.Duration
 }
 
 type Workloads struct {
@@ -46,10 +68,22 @@ type Workloads struct {
 	running  sync.WaitGroup
 	stop     context.CancelFunc
 	stock    *stockClients
+	// shared has, for each node, the connection that stories use.
+	shared []*wire.Client
+	watchers
 }
 
+// step is one turn of a client's loop.
+type step func(*rand.Rand) *history.Op
+
 func New(options Options, recorder *history.Recorder) *Workloads {
-	return &Workloads{Options: options, recorder: recorder, queues: queuesOf(strictTopic), stop: func() {}}
+	w := &Workloads{Options: options, recorder: recorder, queues: queuesOf(strictTopic), stop: func() {}}
+	w.watchContext, w.stopWatching = context.WithCancel(context.Background())
+	w.accounts = map[debt]*account{}
+	for _, addr := range options.Addrs {
+		w.shared = append(w.shared, &wire.Client{Addr: addr})
+	}
+	return w
 }
 
 func (w *Workloads) has(name string) bool {
@@ -65,7 +99,10 @@ func (w *Workloads) newIDs(count int) int64 {
 func (w *Workloads) Start(ctx context.Context) error {
 	admin := &wire.Client{Addr: w.Addrs[0]}
 	defer admin.Close()
-	for _, request := range []wire.Command{putTopic(strictTopic, 0), putTopic(stockTopic, 0), putGroup(readerGroup, 0)} {
+	for _, request := range []wire.Command{
+		putTopic(strictTopic, 0), putTopic(stockTopic, 0), putTopic(delayedQueue.topic, 0), putTopic(committedQueue.topic, 0),
+		putDedupTopic(), putGroup(readerGroup, 0), putGroup(retryGroup, maxRetries),
+	} {
 		var err error
 		if !w.persist(ctx, func() bool { _, err = admin.Demand(request, callTimeout); return err == nil }) {
 			return fmt.Errorf("cannot create the topics: %w", err)
@@ -79,7 +116,23 @@ func (w *Workloads) Start(ctx context.Context) error {
 		}
 	}
 	if w.has("groups") {
-		w.spawn(func(*rand.Rand) { w.runGroups(ctx) })
+		w.spawn(func(*rand.Rand) { w.runGroups(ctx, "consumers", len(w.Addrs)+1, (*client).beMember) })
+	}
+	if w.has("locks") {
+		w.spawn(func(*rand.Rand) { w.runGroups(ctx, "ordered", contenders, (*client).contend) })
+	}
+	// First among the stories, because it must listen on the shared connections from their start.
+	if w.has("transactions") {
+		w.startTransactions(ctx)
+	}
+	if w.has("dedup") {
+		w.startDedup(ctx)
+	}
+	if w.has("retries") {
+		w.startRetries(ctx)
+	}
+	if w.has("delays") {
+		w.startDelays(ctx)
 	}
 	if w.has("register") {
 		w.startRegisters(ctx)
@@ -90,7 +143,7 @@ func (w *Workloads) Start(ctx context.Context) error {
 	return nil
 }
 
-// Stop waits for the operations under way. The stock consumer goes on until Close.
+// Stop waits for the operations under way. The stock consumer and the watchers go on until Close.
 func (w *Workloads) Stop() {
 	w.stop()
 	w.running.Wait()
@@ -98,31 +151,52 @@ func (w *Workloads) Stop() {
 
 func (w *Workloads) Close() {
 	w.Stop()
+	w.stopWatching()
+	w.watching.Wait()
+	for _, connection := range w.shared {
+		connection.Close()
+	}
 	w.stock.close()
 	w.stock = nil
 }
 
 func (w *Workloads) spawn(run func(*rand.Rand)) {
+	w.spawnIn(&w.running, run)
+}
+
+func (w *Workloads) spawnIn(group *sync.WaitGroup, run func(*rand.Rand)) {
 	random := rand.New(rand.NewPCG(w.Seed, w.streams.Add(1)))
-	w.running.Add(1)
+	group.Add(1)
 	go func() {
-		defer w.running.Done()
+		defer group.Done()
 		run(random)
 	}()
 }
 
 // repeat has a client take steps until ctx ends, on average one for each interval.
-func (w *Workloads) repeat(ctx context.Context, c *client, interval time.Duration, step func(*rand.Rand) *history.Op) {
+func (w *Workloads) repeat(ctx context.Context, c *client, interval time.Duration, take step) {
+	w.spawn(func(random *rand.Rand) { loop(ctx, random, interval, take) })
+	context.AfterFunc(ctx, func() { time.AfterFunc(callTimeout, c.wire.Close) })
+}
+
+func loop(ctx context.Context, random *rand.Rand, interval time.Duration, take step) {
+	for ctx.Err() == nil {
+		due := time.Now().Add(upTo(random, 2*interval))
+		if take(random).Outcome != history.OK {
+			sleep(ctx, errorPause)
+		}
+		sleep(ctx, time.Until(due))
+	}
+}
+
+// tell begins stories until ctx ends, on average one for each interval. A story is the life of one
+// message, and takes each step on any node. Each ends in bounded time, which bounds their number.
+func (w *Workloads) tell(ctx context.Context, interval time.Duration, story func(*rand.Rand)) {
 	w.spawn(func(random *rand.Rand) {
-		for ctx.Err() == nil {
-			due := time.Now().Add(time.Duration(2 * random.Float64() * float64(interval)))
-			if step(random).Outcome != history.OK {
-				sleep(ctx, errorPause)
-			}
-			sleep(ctx, time.Until(due))
+		for sleep(ctx, upTo(random, 2*interval)) {
+			w.spawn(story)
 		}
 	})
-	context.AfterFunc(ctx, func() { time.AfterFunc(callTimeout, c.wire.Close) })
 }
 
 // persist tries until it succeeds or patience ends.
@@ -135,13 +209,19 @@ func (w *Workloads) persist(ctx context.Context, try func() bool) bool {
 	return true
 }
 
-func sleep(ctx context.Context, duration time.Duration) {
+// sleep returns whether ctx lasts.
+func sleep(ctx context.Context, duration time.Duration) bool {
 	timer := time.NewTimer(duration)
 	defer timer.Stop()
 	select {
 	case <-ctx.Done():
 	case <-timer.C:
 	}
+	return ctx.Err() == nil
+}
+
+func upTo(random *rand.Rand, limit time.Duration) time.Duration {
+	return time.Duration(random.Float64() * float64(limit))
 }
 
 func pick[T any](random *rand.Rand, items []T) T {
