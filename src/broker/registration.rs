@@ -100,11 +100,11 @@ impl Broker {
             metadata.mark_unchanged();
             self.registrar.advert.send_replace(self.advert(role));
             tokio::select! {
-                            changed = roles.changed() => if changed.is_err() { return },
-                            () = self.leaving.cancelled(), if !left => {}
-            _ = metadata.changed(), if role.leads() => {}
-                            () = sleep(if retry { RETRY_PAUSE } else { self.config.register_period }) => {}
-                        }
+                changed = roles.changed() => if changed.is_err() { return },
+                () = self.leaving.cancelled(), if !left => {}
+                _ = metadata.changed(), if role.leads() => {}
+                () = sleep(if retry { RETRY_PAUSE } else { self.config.register_period }) => {}
+            }
         }
     }
 

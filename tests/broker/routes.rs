@@ -45,17 +45,21 @@ fn registering_with(servers: &[&Daemon]) -> String {
     format!("namesrvAddr={addrs} registerNameServerPeriod=600000")
 }
 
+fn check_across_a_failover(group: &mut Group, check: impl Fn(&Group)) {
+    check(group);
+    let old = group.leader();
+    group[old].kill();
+    check(group);
+    group[old].start();
+    check(group);
+}
+
 #[test]
 fn the_new_leader_takes_id_0_at_every_name_server() {
     let servers = [name_server(), name_server()];
     let mut group = Group::start(&registering_with(&servers.each_ref()));
     let check = |group: &Group| servers.iter().for_each(|it| wait_for_route(it, group));
-    check(&group);
-    let old = group.leader();
-    group[old].kill();
-    check(&group);
-    group[old].start();
-    check(&group);
+    check_across_a_failover(&mut group, check);
 }
 
 #[test]
@@ -240,10 +244,5 @@ fn a_group_address_stays_id_0_and_every_live_node_is_listed_beside_it() {
                 && live.iter().all(|addr| listed.values().any(|it| it == addr))
         });
     };
-    check(&group);
-    let old = group.leader();
-    group[old].kill();
-    check(&group);
-    group[old].start();
-    check(&group);
+    check_across_a_failover(&mut group, check);
 }
