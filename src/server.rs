@@ -174,7 +174,7 @@ async fn open_store(env: &Env, config: &BrokerConfig) -> std::io::Result<Arc<Mac
     };
     match &config.mode {
         Mode::Single => Machine::open(dir, options, env.fatal.clone()).await,
-        Mode::Raft(raft) => raft::open_store(env, dir, options, raft).await,
+        Mode::Raft(raft) => raft::open_store(env, dir, options, raft, config.bind_address).await,
     }
 }
 

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use super::checkpoint::remove_checkpoints;
 use super::{Image, Machine};
+use crate::codec::invalid_data;
 use crate::store::Directory;
 use crate::store::log::Boundary;
 use crate::store::small_file::{SmallFile, list_numbered, numbered};
@@ -32,6 +33,25 @@ pub fn read_base(dir: &Directory) -> io::Result<Option<Image>> {
     }
 }
 
+/// The same, but a base that is missing or does not reach `place` is an error.
+pub fn read_base_reaching(dir: &Directory, place: Boundary) -> io::Result<Option<Image>> {
+    let base = read_base(dir)?;
+    if base.as_ref().map_or(0, |base| base.end.next_index()) < place.next_index() {
+        let (path, position) = (base_path(dir), place.position);
+        return Err(invalid_data(format!(
+            "{} is missing, or older than position {position}",
+            path.display()
+        )));
+    }
+    Ok(base)
+}
+
+/// Any committed state that reaches the start of the log will do: opening the store purges the
+/// log up to it.
+pub fn write_base(dir: &Directory, anchor: &Image) -> io::Result<()> {
+    anchor.replace(&*dir.disk, &base_path(dir))
+}
+
 impl Machine {
     /// Where the base anchor stands. The log may be purged up to there.
     pub fn watch_base(&self) -> watch::Receiver<Boundary> {
@@ -43,8 +63,23 @@ impl Machine {
     }
 
     pub async fn base_anchor(self: &Arc<Self>) -> io::Result<Option<Image>> {
-        let dir = self.dir.clone();
-        crate::env::blocking(move || read_base(&dir)).await
+        let (dir, base) = (self.dir.clone(), self.base());
+        crate::env::blocking(move || read_base_reaching(&dir, base)).await
+    }
+
+    /// Puts a peer's base in the place of a damaged one, unless it is older, or from a trim that
+    /// is not yet applied here.
+    pub async fn mend_base(self: &Arc<Self>, copy: Image) -> io::Result<bool> {
+        self.with_files(move |machine, _| {
+            let base = machine.base().next_index();
+            let trimmed = machine.view().state.trimmed.next_index();
+            let fits = (base..=base.max(trimmed)).contains(&copy.end.next_index());
+            if fits {
+                machine.make_base(&copy)?;
+            }
+            Ok(fits)
+        })
+        .await
     }
 
     /// Replay makes an anchor again, so it need only be saved before the next checkpoint.
@@ -109,7 +144,7 @@ impl Machine {
 
     fn make_base(&self, anchor: &Image) -> io::Result<()> {
         let dir = &self.dir;
-        anchor.replace(&*dir.disk, &base_path(dir))?;
+        write_base(dir, anchor)?;
         self.image.write().floors = anchor.floors.clone();
         self.base.send_replace(anchor.end);
         for index in list_numbered(&*dir.disk, &dir.path("state"), "anchor")? {

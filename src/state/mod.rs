@@ -20,6 +20,7 @@ mod speculate;
 #[cfg(test)]
 pub mod tests;
 
+pub use anchor::{read_base, read_base_reaching, write_base};
 pub use checkpoint::{CheckpointPolicy, give_up_log_after};
 pub use dedup::{DEDUPLICATE_ATTRIBUTE, Placement};
 pub use entry::seal;

@@ -32,6 +32,18 @@ fn damage(node: &Daemon, body: &str) {
     }
 }
 
+fn remove_all(node: &Daemon, extension: &str) {
+    let files = with_extension(&node.path("store"), extension);
+    files.iter().for_each(|it| fs::remove_file(it).unwrap());
+}
+
+/// Also removes what would spare the next start a scan.
+fn damage_for_recovery(node: &Daemon, body: &str) {
+    remove_all(node, "ckpt");
+    remove_all(node, "idx");
+    damage(node, body);
+}
+
 fn holds(node: &Daemon, body: &str) -> bool {
     !places_of(&node.path("store/commitlog"), body).is_empty()
 }
@@ -50,6 +62,19 @@ fn a_read_repairs_the_damage_that_it_meets() {
 }
 
 #[test]
+fn appends_go_to_the_file_that_a_repair_made_anew() {
+    let mut group = filled_group(NO_SCRUBBER);
+    group[1].stop();
+    group[1].start();
+    group.converge();
+    remove_all(&group[1], "log");
+    assert_eq!(group.agreed_bodies(), THREE);
+    group[0].connect().insist(&send("T", 1, "appended")).ok();
+    group.converge();
+    assert!(holds(&group[1], "appended"));
+}
+
+#[test]
 fn the_scrubber_repairs_what_nobody_reads_on_every_node_at_once() {
     let group = filled_group("");
     for (node, body) in group.nodes.iter().zip(THREE) {
@@ -65,26 +90,39 @@ fn the_scrubber_repairs_what_nobody_reads_on_every_node_at_once() {
 #[test]
 fn a_log_that_start_up_cannot_pass_is_fetched_again() {
     let mut group = filled_group(NO_SCRUBBER);
-    let remove_all = |node: &Daemon, extension| {
-        let files = with_extension(&node.path("store"), extension);
-        files.iter().for_each(|it| fs::remove_file(it).unwrap());
+    // With no marks it cannot tell what was committed, and so what a peer's copy may replace.
+    let flip_unmarked: fn(&Daemon) = |node| {
+        damage_for_recovery(node, THREE[1]);
+        fs::remove_file(node.path("store/marks")).unwrap();
     };
-    let flip = |node: &Daemon| {
-        remove_all(node, "ckpt");
-        remove_all(node, "idx");
-        damage(node, THREE[1]);
-    };
-    let harms: [&dyn Fn(&Daemon); 2] = [&flip, &|node| remove_all(node, "log")];
-    for (number, harm) in harms.into_iter().enumerate() {
+    let harms = [
+        (flip_unmarked, "cutting the damaged log"),
+        (|node| remove_all(node, "log"), REPAIRED),
+    ];
+    for (number, (harm, cure)) in harms.into_iter().enumerate() {
         group[number].stop();
         harm(&group[number]);
         group[number].start();
-        group[number].wait_for_log("cutting the damaged log");
+        group[number].wait_for_log(cure);
         assert_eq!(group.agreed_bodies(), THREE);
     }
     // The two mended nodes are a majority by themselves.
     group[2].kill();
     group[0].connect().insist(&send("T", 1, "later")).ok();
+    assert_eq!(group.agreed_bodies(), THREE);
+}
+
+#[test]
+fn nodes_that_all_start_damaged_mend_each_other() {
+    let mut group = filled_group(NO_SCRUBBER);
+    group.nodes.iter_mut().for_each(Daemon::stop);
+    std::thread::scope(|scope| {
+        for (node, body) in group.nodes.iter_mut().zip(THREE) {
+            damage_for_recovery(node, body);
+            scope.spawn(|| node.start());
+        }
+    });
+    group.nodes.iter().for_each(|it| it.wait_for_log(REPAIRED));
     assert_eq!(group.agreed_bodies(), THREE);
 }
 

@@ -11,12 +11,12 @@ use openraft::entry::RaftEntry;
 use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
 use openraft::type_config::alias::VoteOf;
 use openraft::{LogIdOptionExt, RaftLogReader};
-
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::types::{Entry, LogId, Types, entry_id, log_id, our_vote, raft_vote};
 use crate::state::Machine;
-use crate::store::log::{Boundary, Frame};
+use crate::store::log::{Boundary, Frame, Position, Unmended};
 
 /// The most that one read, and so one append to a follower, carries beyond its first entry.
 pub const READ_BYTES: u64 = 1 << 20;
@@ -25,8 +25,9 @@ const REPAIR_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct LogStore {
-    machine: Arc<Machine>,
-    stopping: CancellationToken,
+    pub machine: Arc<Machine>,
+    pub stopping: CancellationToken,
+    pub apply_stuck_at: watch::Sender<Position>,
 }
 
 fn half_open(range: impl RangeBounds<u64>) -> Range<u64> {
@@ -44,10 +45,6 @@ fn half_open(range: impl RangeBounds<u64>) -> Range<u64> {
 }
 
 impl LogStore {
-    pub fn new(machine: Arc<Machine>, stopping: CancellationToken) -> Self {
-        Self { machine, stopping }
-    }
-
     /// openraft stops for good at a read error, so damage is waited out: a peer with a good copy
     /// may come back, and this node may hold what that peer needs.
     async fn read(&self, indexes: Range<u64>) -> io::Result<Vec<Frame>> {
@@ -58,11 +55,28 @@ impl LogStore {
                         && !self.stopping.is_cancelled() =>
                 {
                     tracing::error!("the commit log is damaged: {error}");
+                    if let Some(damage) = Unmended::within(&error)
+                        && indexes.start >= self.machine.view().end.next_index()
+                    {
+                        self.apply_stuck_at.send_replace(damage.position);
+                    }
                     tokio::time::sleep(REPAIR_RETRY_PAUSE).await;
                 }
                 other => return other,
             }
         }
+    }
+
+    /// At start openraft reads the first entry to learn its id, and offers no other way to give it.
+    /// Once that entry is applied nothing else of it is needed, so damage there must not hold the
+    /// start up. Replication and apply read through other calls, and never see the stand-in.
+    async fn stand_in_for_first(&self, indexes: &Range<u64>) -> Option<Entry> {
+        let log = self.machine.log();
+        let first = log.first_id()?;
+        let needless = *indexes == (first.index..first.index + 1)
+            && first.index < self.machine.view().end.next_index();
+        (needless && log.read_own_copy(indexes.clone(), 0).await.is_err())
+            .then(|| Entry::new_blank(log_id(first)))
     }
 
     /// Reads a bounded amount at a time, however long the range.
@@ -82,17 +96,11 @@ impl RaftLogReader<Types> for LogStore {
         &mut self,
         range: R,
     ) -> io::Result<Vec<Entry>> {
-        let (log, indexes) = (self.machine.log(), half_open(range));
-        // At start openraft asks for the first entry, and takes only its id. Were that entry
-        // damaged, and expired on the peers, the node would wait for a repair for ever.
-        if let Some(first) = log.first_id()
-            && indexes == (first.index..first.index + 1)
-            && first.index < self.machine.view().end.next_index()
-            && log.read_own_copy(indexes.clone(), 0).await.is_err()
-        {
-            return Ok(vec![Entry::new_blank(log_id(first))]);
+        let indexes = half_open(range);
+        match self.stand_in_for_first(&indexes).await {
+            Some(entry) => Ok(vec![entry]),
+            None => self.stream(indexes).try_collect().await,
         }
-        self.stream(indexes).try_collect().await
     }
 
     async fn entries_stream<R: RangeBounds<u64> + Clone + Debug + Send>(

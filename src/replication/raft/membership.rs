@@ -29,8 +29,8 @@ impl RaftNode {
             self.read_index(raft).await?;
             match change {
                 GroupChange::List => Ok(Progress::Done(self.members(raft).await)),
-                GroupChange::Add { number, addr } => self.admit(raft, number, Some(addr)).await,
-                GroupChange::Replace { number } => self.admit(raft, number, None).await,
+                GroupChange::Add { number, addr } => self.take_in(raft, number, Some(addr)).await,
+                GroupChange::Replace { number } => self.take_in(raft, number, None).await,
                 GroupChange::Remove { number } => self.remove(raft, number).await,
                 GroupChange::TransferLead { number } => self.transfer(raft, number).await,
             }
@@ -42,7 +42,7 @@ impl RaftNode {
 
     async fn members(&self, raft: &Raft) -> Vec<MemberInfo> {
         let own = *raft.node_id();
-        let mut reports = self.poll(own).await;
+        let mut reports = self.poll().await;
         reports.insert(own, self.report());
         let membership = raft.metrics().borrow_watched().membership_config.clone();
         let describe = |(&node, info): (&u64, &BasicNode)| MemberInfo {
@@ -61,7 +61,7 @@ impl RaftNode {
     }
 
     /// Adds a node, or with no address, puts it in the place of its former self.
-    async fn admit(&self, raft: &Raft, number: u32, new_addr: Option<String>) -> Step {
+    async fn take_in(&self, raft: &Raft, number: u32, new_addr: Option<String>) -> Step {
         let name = self.config.name_of(number);
         let membership = raft.metrics().borrow_watched().membership_config.clone();
         let namesakes: Vec<_> = membership
@@ -109,7 +109,7 @@ impl RaftNode {
             )));
         }
         if membership.get_node(&node).is_none() {
-            if membership.nodes().count() >= MAX_MEMBERS {
+            if membership.nodes().count() - former.len() >= MAX_MEMBERS {
                 return Ok(Progress::Refused(format!(
                     "a group has at most {MAX_MEMBERS} nodes"
                 )));
@@ -148,7 +148,7 @@ impl RaftNode {
             .into_iter()
             .filter(|node| !leaving.contains(node))
             .collect();
-        let reports = self.poll(*raft.node_id()).await;
+        let reports = self.poll().await;
         let up = staying
             .iter()
             .filter(|&node| node == raft.node_id() || reports.contains_key(node))
@@ -221,10 +221,7 @@ impl RaftNode {
                 "{name} is not a voter of this group"
             )));
         };
-        if !self
-            .successors(&self.poll(*raft.node_id()).await)
-            .contains(&node)
-        {
+        if !self.successors(&self.poll().await).contains(&node) {
             return Err(format!(
                 "{name} is down, behind or stopping, or its disk is full or hung"
             ));

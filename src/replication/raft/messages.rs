@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::monitor::Report;
 use crate::replication::{GroupChange, Progress};
 use crate::state::{Operation, Outcome};
-use crate::store::log::{EntryId, Vote};
+use crate::store::log::{EntryId, Position, Vote};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -39,13 +39,17 @@ pub enum Request {
     /// Asks the leader to confirm its lead and name its last entry.
     LastEntry,
     Report,
-    /// Asks for stored frames from this entry on, to repair a log with.
+    /// Asks for stored frames from this position on, to repair a log with.
     Frames {
-        index: u64,
+        from: Position,
     },
     Manage(GroupChange),
     /// Asks for the latest term that the node has saved.
     Term,
+    /// Asks for the file of the base anchor, if it stands at or beyond this position.
+    Base {
+        reaching: Position,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -70,4 +74,8 @@ pub enum Response {
     Report(Report),
     Progress(Progress),
     Term(u64),
+    /// The attachment is the frames, of which those before `committed` are known to be.
+    Frames {
+        committed: Position,
+    },
 }

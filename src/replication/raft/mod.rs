@@ -2,6 +2,7 @@
 //!
 //! Only this module names openraft.
 
+mod base_repair;
 mod client;
 mod copies;
 mod handshake;
@@ -22,14 +23,14 @@ mod types;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, SnapshotPolicy};
-use tokio::sync::{Mutex, SetOnce, watch};
+use tokio::sync::{Mutex, Notify, SetOnce, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -49,6 +50,7 @@ use super::{Census, Role, Sealer, Standing};
 use crate::config::RaftConfig;
 use crate::env::Env;
 use crate::state::Machine;
+use crate::store::log::{Position, Vote};
 
 const GREETING_PAUSE: Duration = Duration::from_millis(50);
 const WAITING_NOTICE_INTERVAL: Duration = Duration::from_secs(10);
@@ -80,6 +82,9 @@ pub struct RaftNode {
     /// The other members' latest.
     reports: watch::Sender<BTreeMap<u64, Report>>,
     census: watch::Sender<Census>,
+    base_unreadable: Arc<Notify>,
+    /// Sent each time that apply fails to pass damage, with where it lies.
+    apply_stuck_at: watch::Sender<Position>,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
@@ -97,13 +102,7 @@ impl RaftNode {
             leader_wait,
             disk_full_percent,
         } = options;
-        let addr = SocketAddr::new(bind_address, config.own().port()).to_string();
-        let listener = env.net.listen(&addr).await.map_err(|error| {
-            io::Error::new(
-                error.kind(),
-                format!("cannot listen for peers on {addr} (dLegerPeers): {error}"),
-            )
-        })?;
+        let listener = service::listen(env, &config, bind_address).await?;
         let has_history = machine.log().end().after.is_some() || machine.log().vote().is_some();
         let roster = Arc::new(Roster::open(machine.dir().clone(), &config, has_history).await?);
         let patience = leader_wait.max(MIN_COMMIT_WAIT);
@@ -134,6 +133,8 @@ impl RaftNode {
             roll: watch::Sender::default(),
             reports: watch::Sender::default(),
             census: watch::Sender::default(),
+            base_unreadable: Arc::default(),
+            apply_stuck_at: watch::Sender::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
@@ -144,7 +145,12 @@ impl RaftNode {
         node.spawn(node.vitals.clone().watch_disk());
         let runner = node.clone();
         node.spawn(async move {
-            if let Err(error) = runner.run().await {
+            let ended = tokio::try_join!(
+                runner.run(),
+                runner.keep_base_whole(),
+                runner.skip_expired_damage()
+            );
+            if let Err(error) = ended {
                 runner.env.fatal.raise(error);
             }
         });
@@ -187,7 +193,12 @@ impl RaftNode {
             roll.addresses = applied_members.map_or(founders.clone(), |(_, it)| it.addresses)
         });
 
-        let log = LogStore::new(self.machine.clone(), self.stopping.clone());
+        self.catch_up_vote(seat.node).await?;
+        let log = LogStore {
+            machine: self.machine.clone(),
+            stopping: self.stopping.clone(),
+            apply_stuck_at: self.apply_stuck_at.clone(),
+        };
         let settings = Arc::new(
             settings(&self.config)
                 .validate()
@@ -198,7 +209,10 @@ impl RaftNode {
             settings,
             self.network.clone(),
             log,
-            StateMachine(self.machine.clone()),
+            StateMachine {
+                machine: self.machine.clone(),
+                base_unreadable: self.base_unreadable.clone(),
+            },
         )
         .await;
         let raft = raft.map_err(io::Error::other)?;
@@ -224,6 +238,23 @@ impl RaftNode {
                 format!("Raft stopped: {cause}")
             }),
         ))
+    }
+
+    /// A base that a repair brought may be from a term that this node never heard of, and Raft
+    /// takes for granted that a vote is no older than the log. That term has had its leader, so
+    /// a vote for oneself in it decides nothing.
+    async fn catch_up_vote(&self, own: u64) -> io::Result<()> {
+        let log = self.machine.log();
+        let term = log.end().after.map_or(0, |last| last.term);
+        if term <= self.saved_term() {
+            return Ok(());
+        }
+        log.save_vote(Vote {
+            term,
+            voted_for: own,
+            committed: false,
+        })
+        .await
     }
 
     /// Asks the peers until their answers show whether this node founds the group or joins it.

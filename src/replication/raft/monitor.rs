@@ -59,14 +59,7 @@ impl RaftNode {
     }
 
     /// Asks every other member, and returns the reports that came in time.
-    pub(super) async fn poll(&self, own: u64) -> BTreeMap<u64, Report> {
-        let others = self
-            .roll
-            .borrow()
-            .addresses
-            .clone()
-            .into_keys()
-            .filter(|&node| node != own);
+    pub(super) async fn poll(&self) -> BTreeMap<u64, Report> {
         let ask = |node| async move {
             let call = self
                 .link(node, Channel::Votes)
@@ -76,7 +69,7 @@ impl RaftNode {
                 _ => None,
             }
         };
-        join_all(others.map(ask))
+        join_all(self.others().into_iter().map(ask))
             .await
             .into_iter()
             .flatten()
@@ -161,7 +154,7 @@ impl RaftNode {
         let own = *raft.node_id();
         let (mut preferred_since, mut lonely_polls) = (None, 0);
         loop {
-            let reports = self.poll(own).await;
+            let reports = self.poll().await;
             let report = self.report();
             let voters = self.roll.borrow().voters.clone();
             let heard = reports
@@ -253,7 +246,7 @@ impl RaftNode {
     pub(super) async fn step_aside(&self) {
         self.vitals.mark_stopping();
         let Some(raft) = self.raft.get() else { return };
-        let reports = self.poll(*raft.node_id()).await;
+        let reports = self.poll().await;
         let successor = self.successors(&reports).first().copied();
         self.reports.send_replace(reports);
         if let Some(successor) = successor.filter(|_| self.leads(raft)) {

@@ -15,7 +15,7 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendError,
     StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use openraft::type_config::alias::{SnapshotOf, VoteOf};
+use openraft::type_config::alias::VoteOf;
 use openraft::{BasicNode, LogIdOptionExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -23,10 +23,10 @@ use tokio::sync::watch;
 use super::link::{Answer, Link, LinkError, Target};
 use super::messages::{Request, Response};
 use super::roster::{Roster, number_of};
+use super::state_machine::{Snapshot, SnapshotData};
 use super::types::{Types, entry_id, log_id, our_vote, raft_vote};
 use crate::config::Peer;
 use crate::env::Net;
-use crate::state::Image;
 use crate::store::log::{Boundary, Frame, Position};
 use crate::store::small_file::SmallFile;
 
@@ -249,7 +249,7 @@ impl PeerClient {
 }
 
 impl RaftNetworkV2<Types> for PeerClient {
-    type SnapshotData = Image;
+    type SnapshotData = SnapshotData;
 
     async fn append_entries(
         &mut self,
@@ -307,16 +307,19 @@ impl RaftNetworkV2<Types> for PeerClient {
     async fn full_snapshot(
         &mut self,
         vote: VoteOf<Types>,
-        snapshot: SnapshotOf<Types, Image>,
+        snapshot: Snapshot,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let anchor = snapshot
+            .snapshot
+            .ok_or_else(|| unreachable("the base anchor awaits repair"))?;
         let request = Request::InstallAnchor {
             vote: our_vote(vote),
         };
         let call = self
             .link(Channel::Anchors)
-            .call(request, vec![snapshot.snapshot.to_bytes().into()]);
+            .call(request, vec![anchor.to_bytes().into()]);
         tokio::select! {
             closed = cancel => Err(closed.into()),
             answer = call => match answer {

@@ -139,6 +139,11 @@ impl Roster {
         Ok(peer)
     }
 
+    /// As `admit`, but learns nothing, and so needs no disk.
+    pub fn recognize(&self, theirs: &Hello) -> io::Result<u64> {
+        self.check(theirs).map(|(peer, _)| peer)
+    }
+
     /// Also returns our seat as it is with what the peer knows, if that is news.
     fn check(&self, theirs: &Hello) -> io::Result<(u64, Option<Seat>)> {
         let ours = self.hello();

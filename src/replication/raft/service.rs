@@ -1,6 +1,7 @@
 //! Answers the other nodes.
 
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,17 +13,16 @@ use openraft::raft::{
 };
 use tokio::task::JoinSet;
 
-use super::RaftNode;
-
 use super::handshake::{self, Greeted};
-use super::log_store::READ_BYTES;
 use super::messages::{Request, Response};
-use super::network::frame_parts;
 use super::packet::{self, MAX_PACKET_BYTES, Packet};
+use super::roster::{Hello, Roster};
 use super::state_machine::snapshot;
 use super::types::{Entry, entry_id, log_id, our_vote, raft_vote};
+use super::{RaftNode, copies};
 use crate::codec::invalid_data;
-use crate::env::{Listener, Stream};
+use crate::config::RaftConfig;
+use crate::env::{Env, Listener, Stream};
 use crate::replication::Submission;
 use crate::state::{Image, Operation, Write};
 use crate::store::log::{EntryId, Frame};
@@ -34,8 +34,37 @@ const MAX_REQUESTS_IN_FLIGHT: usize = 256;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 
+/// A response and its attachment.
+pub type Reply = (Response, Vec<Bytes>);
+
+/// What stands behind the peer port.
+pub trait Respondent: Send + Sync + 'static {
+    fn roster(&self) -> &Roster;
+
+    fn admit(&self, hello: &Hello) -> impl Future<Output = io::Result<u64>> + Send;
+
+    /// An error ends the connection: the request was malformed, or Raft has stopped.
+    fn respond(
+        &self,
+        request: Request,
+        attachment: Bytes,
+    ) -> impl Future<Output = io::Result<Reply>> + Send;
+}
+
+pub async fn listen(
+    env: &Env,
+    config: &RaftConfig,
+    bind_address: IpAddr,
+) -> io::Result<Box<dyn Listener>> {
+    let addr = SocketAddr::new(bind_address, config.own().port()).to_string();
+    env.net.listen(&addr).await.map_err(|error| {
+        let cause = format!("cannot listen for peers on {addr} (dLegerPeers): {error}");
+        io::Error::new(error.kind(), cause)
+    })
+}
+
 /// Dropping the future closes every connection.
-pub async fn serve(node: Arc<RaftNode>, mut listener: Box<dyn Listener>) {
+pub async fn serve(node: Arc<impl Respondent>, mut listener: Box<dyn Listener>) {
     let mut connections = JoinSet::new();
     loop {
         let accepted = listener.accept().await;
@@ -44,7 +73,7 @@ pub async fn serve(node: Arc<RaftNode>, mut listener: Box<dyn Listener>) {
             Ok(stream) if connections.len() < MAX_CONNECTIONS => {
                 let node = node.clone();
                 connections.spawn(async move {
-                    if let Err(cause) = converse(&node, stream).await {
+                    if let Err(cause) = converse(&*node, stream).await {
                         tracing::debug!("a peer's connection ended: {cause}");
                     }
                 });
@@ -58,13 +87,13 @@ pub async fn serve(node: Arc<RaftNode>, mut listener: Box<dyn Listener>) {
     }
 }
 
-async fn converse(node: &RaftNode, stream: Stream) -> io::Result<()> {
+async fn converse(node: &impl Respondent, stream: Stream) -> io::Result<()> {
     let Greeted {
         hello,
         reader,
         mut writer,
-    } = handshake::greet(stream, &node.roster).await?;
-    node.roster.admit(&hello).await?;
+    } = handshake::greet(stream, node.roster()).await?;
+    node.admit(&hello).await?;
 
     // As a stream, a half-read packet survives a turn of the `select!`.
     let requests = stream::unfold(reader, |mut reader| async {
@@ -77,61 +106,66 @@ async fn converse(node: &RaftNode, stream: Stream) -> io::Result<()> {
     let mut heard = true;
     loop {
         tokio::select! {
-                    // Polling a request's handler before reading the next one keeps appends in order.
-                    biased;
-                    Some(first) = in_flight.next() => {
-                        let mut parts: Vec<Bytes> = first?;
-                        while let Some(Some(next)) = in_flight.next().now_or_never() {
-                            parts.extend(next?);
-                        }
-                        packet::write(&mut writer, &parts).await?;
-                    }
-                    Some(request) = requests.next(), if in_flight.len() < MAX_REQUESTS_IN_FLIGHT => {
-                        let Packet { id, head, attachment } = request?;
-                        heard = true;
-                        in_flight.push(async move {
-                            let (response, attachment) = match head {
-        Request::Frames { index } => (Response::Done, own_frames(node, index).await),
-        head => (respond(node, head, attachment).await?, Vec::new()),
-        };
-        io::Result::Ok(packet::encode(id, &response, attachment))
-
-                        });
-                    }
-                    _ = idle.tick() => {
-                        if !std::mem::take(&mut heard) {
-                            return Ok(());
-                        }
-                    }
+            // Polling a request's handler before reading the next one keeps appends in order.
+            biased;
+            Some(first) = in_flight.next() => {
+                let mut parts: Vec<Bytes> = first?;
+                while let Some(Some(next)) = in_flight.next().now_or_never() {
+                    parts.extend(next?);
                 }
+                packet::write(&mut writer, &parts).await?;
+            }
+            Some(request) = requests.next(), if in_flight.len() < MAX_REQUESTS_IN_FLIGHT => {
+                let Packet { id, head, attachment } = request?;
+                heard = true;
+                in_flight.push(async move {
+                    let (response, attachment) = node.respond(head, attachment).await?;
+                    io::Result::Ok(packet::encode(id, &response, attachment))
+                });
+            }
+            _ = idle.tick() => {
+                if !std::mem::take(&mut heard) {
+                    return Ok(());
+                }
+            }
+        }
     }
 }
 
-/// Needs no Raft, which may be waiting for a repair of its own to start.
-async fn own_frames(node: &RaftNode, index: u64) -> Vec<Bytes> {
-    let frames = node
-        .machine
-        .log()
-        .read_own_copy(index..u64::MAX, READ_BYTES)
-        .await;
-    frames
-        .unwrap_or_default()
-        .iter()
-        .flat_map(frame_parts)
-        .collect()
+impl Respondent for RaftNode {
+    fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    async fn admit(&self, hello: &Hello) -> io::Result<u64> {
+        self.roster.admit(hello).await
+    }
+
+    async fn respond(&self, request: Request, attachment: Bytes) -> io::Result<Reply> {
+        answer(self, request, attachment).await
+    }
 }
 
-/// An error ends the connection: the request was malformed, or Raft has stopped.
-async fn respond(node: &RaftNode, request: Request, attachment: Bytes) -> io::Result<Response> {
-    let Some(raft) = node.raft.get() else {
-        return Ok(Response::Declined("the node is starting".into()));
-    };
-    Ok(match request {
-        Request::Append {
-            vote,
-            previous,
-            committed,
-        } => {
+async fn answer(node: &RaftNode, request: Request, attachment: Bytes) -> io::Result<Reply> {
+    let (dir, log) = (node.machine.dir(), node.machine.log());
+    let response = match (request, node.raft.get()) {
+        // Copies need no Raft, which may be waiting for a repair of its own to start.
+        (Request::Frames { from }, _) => {
+            return copies::give_frames(dir.clone(), from, log.committed()).await;
+        }
+        (Request::Base { reaching }, _) if node.machine.base().position < reaching => {
+            Response::Declined("the base is older".into())
+        }
+        (Request::Base { reaching }, _) => return copies::give_base(dir.clone(), reaching).await,
+        (_, None) => Response::Declined("the node is starting".into()),
+        (
+            Request::Append {
+                vote,
+                previous,
+                committed,
+            },
+            Some(raft),
+        ) => {
             if !vote.committed {
                 return Err(invalid_data(
                     "an append came from a node that does not lead",
@@ -156,15 +190,18 @@ async fn respond(node: &RaftNode, request: Request, attachment: Bytes) -> io::Re
                 }
             }
         }
-        Request::Vote { last, .. } if !node.roster.may_support(last) => {
+        (Request::Vote { last, .. }, _) if !node.roster.may_support(last) => {
             Response::Declined("the candidate lacks entries that this node once held".into())
         }
-        Request::Vote {
-            vote,
-            last,
-            pre_vote,
-            handover,
-        } => {
+        (
+            Request::Vote {
+                vote,
+                last,
+                pre_vote,
+                handover,
+            },
+            Some(raft),
+        ) => {
             let request = VoteRequest {
                 vote: raft_vote(vote),
                 last_log_id: last.map(log_id),
@@ -181,7 +218,7 @@ async fn respond(node: &RaftNode, request: Request, attachment: Bytes) -> io::Re
                 last: response.last_log_id.map(entry_id),
             }
         }
-        Request::InstallAnchor { vote } => {
+        (Request::InstallAnchor { vote }, Some(raft)) => {
             let anchor = Image::from_bytes(&attachment)?;
             if !vote.committed || anchor.end.after.is_none_or(|last| last.term > vote.term) {
                 return Err(invalid_data(
@@ -193,7 +230,7 @@ async fn respond(node: &RaftNode, request: Request, attachment: Bytes) -> io::Re
                 .await;
             Response::Installed(our_vote(installed.map_err(io::Error::other)?.vote))
         }
-        Request::TakeLead { from, to, last } => {
+        (Request::TakeLead { from, to, last }, Some(raft)) => {
             let request = TransferLeaderRequest::new(raft_vote(from), to, last.map(log_id));
             match raft
                 .handle_transfer_leader(request)
@@ -205,7 +242,7 @@ async fn respond(node: &RaftNode, request: Request, attachment: Bytes) -> io::Re
             }
         }
         // One hop at most: a node that no longer leads declines, and the sender looks again.
-        Request::Forward(operations) => match node
+        (Request::Forward(operations), Some(raft)) => match node
             .propose(raft, &decode_writes(operations, attachment)?)
             .await
         {
@@ -214,19 +251,19 @@ async fn respond(node: &RaftNode, request: Request, attachment: Bytes) -> io::Re
                 .await
                 .map_or_else(Response::Unknown, Response::Applied),
         },
-        Request::LastEntry => node.leaders_last_entry().await,
-        Request::Term => Response::Term(node.saved_term()),
-        Request::Report => Response::Report(node.report()),
-        Request::Manage(change) => node
+        (Request::LastEntry, _) => node.leaders_last_entry().await,
+        (Request::Term, _) => Response::Term(node.saved_term()),
+        (Request::Report, _) => Response::Report(node.report()),
+        (Request::Manage(change), Some(raft)) => node
             .manage_here(raft, change)
             .await
             .map_or_else(Response::Declined, Response::Progress),
-        Request::Frames { .. } => Response::Declined("frames are served before this".into()),
-        Request::ReadIndex => node
+        (Request::ReadIndex, Some(raft)) => node
             .read_index(raft)
             .await
             .map_or_else(Response::Declined, Response::ReadIndex),
-    })
+    };
+    Ok((response, Vec::new()))
 }
 
 /// openraft asserts that entries are consecutive, so they are checked here first.

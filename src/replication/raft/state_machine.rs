@@ -7,26 +7,35 @@ use futures_util::{Stream, TryStreamExt};
 use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use tokio::sync::Notify;
 
-use super::types::{LogId, Types, snapshot_meta};
+use super::types::{LogId, Types, log_id, snapshot_meta};
 use crate::state::{Image, Machine};
 
-#[derive(Clone)]
-pub struct StateMachine(pub Arc<Machine>);
+/// `None` while the base anchor is damaged. openraft would stop for good at an error, and apply
+/// would wait with it for a repair, so the snapshot fails only when it is to be sent.
+pub type SnapshotData = Option<Image>;
+pub type Snapshot = SnapshotOf<Types, SnapshotData>;
 
-pub fn snapshot(anchor: Image) -> SnapshotOf<Types, Image> {
-    SnapshotOf::<Types, Image> {
+#[derive(Clone)]
+pub struct StateMachine {
+    pub machine: Arc<Machine>,
+    pub base_unreadable: Arc<Notify>,
+}
+
+pub fn snapshot(anchor: Image) -> Snapshot {
+    Snapshot {
         meta: snapshot_meta(&anchor),
-        snapshot: anchor,
+        snapshot: Some(anchor),
     }
 }
 
 impl RaftStateMachine<Types> for StateMachine {
-    type SnapshotData = Image;
+    type SnapshotData = SnapshotData;
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
-        let meta = snapshot_meta(&self.0.view());
+        let meta = snapshot_meta(&self.machine.view());
         Ok((meta.last_log_id, meta.last_membership))
     }
 
@@ -37,11 +46,11 @@ impl RaftStateMachine<Types> for StateMachine {
         while let Some((entry, responder)) = entries.try_next().await? {
             // openraft's storage suite applies entries that never passed through the log.
             let logged = entry.is_placed();
-            let frame = entry.into_frame(self.0.view().end.position);
+            let frame = entry.into_frame(self.machine.view().end.position);
             let outcomes = if logged {
-                self.0.apply(&frame).await?
+                self.machine.apply(&frame).await?
             } else {
-                self.0.advance(&frame)?
+                self.machine.advance(&frame)?
             };
             if let Some(responder) = responder {
                 responder.send(outcomes);
@@ -57,28 +66,34 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn install_snapshot(
         &mut self,
         _: &SnapshotMetaOf<Types>,
-        anchor: Image,
+        anchor: SnapshotData,
     ) -> io::Result<()> {
-        self.0.install(anchor).await
+        let anchor = anchor.ok_or_else(|| io::Error::other("the snapshot has no anchor"))?;
+        self.machine.install(anchor).await
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Image>>> {
-        Ok(self.0.base_anchor().await?.map(snapshot))
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        if let Ok(base) = self.machine.base_anchor().await {
+            return Ok(base.map(snapshot));
+        }
+        self.base_unreadable.notify_one();
+        let meta = SnapshotMetaOf::<Types> {
+            last_log_id: self.machine.base().after.map(log_id),
+            last_membership: Default::default(),
+        };
+        Ok(Some(Snapshot {
+            meta,
+            snapshot: None,
+        }))
     }
 }
 
 impl RaftSnapshotBuilder<Types> for StateMachine {
-    type SnapshotData = Image;
+    type SnapshotData = SnapshotData;
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Image>> {
-        // The broker asks for a snapshot only once a trim has made a base. openraft's storage suite
-        // marks no anchors, and expects the present state.
-        match self.0.base_anchor().await? {
-            Some(base) if !cfg!(test) || !base.state.anchors.is_empty() => Ok(snapshot(base)),
-            #[cfg(test)]
-            _ => self.0.anchor_here().await.map(snapshot),
-            #[cfg(not(test))]
-            _ => Err(io::Error::other("the base anchor is missing")),
-        }
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        // A snapshot is asked for only once a trim has made a base.
+        let base = self.get_current_snapshot().await?;
+        base.ok_or_else(|| io::Error::other("there is no base anchor"))
     }
 }

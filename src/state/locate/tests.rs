@@ -129,8 +129,9 @@ async fn every_retained_message_of_an_uneven_queue_is_found() {
 struct Peer(Vec<Frame>);
 
 impl Replicas for Peer {
-    fn frames_from(&self, index: u64) -> BoxFuture<'_, Vec<Vec<Frame>>> {
-        Box::pin(async move { vec![self.0[index as usize..].to_vec()] })
+    fn frames_from(&self, position: Position) -> BoxFuture<'_, Vec<Vec<Frame>>> {
+        let held = self.0.iter().filter(move |it| it.position >= position);
+        Box::pin(async move { vec![held.cloned().collect()] })
     }
 }
 

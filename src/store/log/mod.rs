@@ -5,6 +5,7 @@
 //!
 //! Appends, truncations and purges come from one task at a time. Any task may read.
 
+mod files;
 mod frame;
 mod marks;
 mod outline;
@@ -29,10 +30,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
+pub use files::{put_back, saved_committed, saved_start, stored_frames};
 pub use frame::{Boundary, EntryId, Frame, Kind, MAX_PAYLOAD_BYTES, Payload, Position};
 pub use reader::Extent;
 pub use recovery::{Damaged, give_up_after};
-pub use repair::Replicas;
+pub use repair::{Replicas, Unmended};
+pub use segment::is_damage;
 
 use self::marks::{Marks, MarksFile};
 use self::outline::Outline;
@@ -334,7 +337,8 @@ impl CommitLog {
         self.run(Some(command)).await
     }
 
-    /// Removes the entries before `start`. If that is all of them, the log resumes there.
+    /// Removes the entries before `start`, which is committed. A log that does not pass through
+    /// `start` is emptied, and resumes there.
     pub async fn purge(&self, start: Boundary) -> io::Result<()> {
         let _reshaping = self.reshaping.lock().await;
         let (old_start, restart, emptied) = {

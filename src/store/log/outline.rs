@@ -142,7 +142,12 @@ impl Outline {
 
     /// Drops everything before `start`, and returns the segments that are left empty.
     pub fn cut_front(&mut self, start: Boundary) -> Vec<Position> {
-        if start.next_index() >= self.end.next_index() {
+        // A peer's anchor may stand where this log has entries that were never committed.
+        let forks = |last: EntryId| {
+            self.landmark_for(last.index)
+                .is_some_and(|mark| mark.id.term != last.term)
+        };
+        if start.next_index() >= self.end.next_index() || start.after.is_some_and(forks) {
             return std::mem::replace(self, Self::empty_at(start)).segments;
         }
         self.start = start;

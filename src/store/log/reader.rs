@@ -39,7 +39,7 @@ impl CommitLog {
             .await
     }
 
-    /// The same without repair, for a peer that is itself looking for a good copy.
+    /// The same without repair.
     pub async fn read_own_copy(
         &self,
         indexes: Range<u64>,

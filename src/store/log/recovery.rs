@@ -12,6 +12,7 @@
 
 use std::io;
 
+use super::files::saved_start;
 use super::frame::{Boundary, Position};
 use super::marks::{Marks, MarksFile};
 use super::outline::{Outline, SegmentIndex};
@@ -47,9 +48,11 @@ impl Damaged {
 /// Forgets that the log was synced past `position`, so that the next recovery cuts it there.
 /// Safe only once another copy of the rest is certain. Blocks.
 pub fn give_up_after(dir: &Directory, position: Position) -> io::Result<()> {
-    let start = Boundary::read(&*dir.disk, &dir.path("start"))?.position;
-    let bases = |extension| list_numbered(&*dir.disk, &dir.layout.log_dir, extension);
-    for base in bases("idx")?.into_iter().map(Position) {
+    let start = saved_start(dir)?.position;
+    for base in list_numbered(&*dir.disk, &dir.layout.log_dir, "idx")?
+        .into_iter()
+        .map(Position)
+    {
         let path = segment::path(dir, base, "idx");
         if !SegmentIndex::read(&*dir.disk, &path).is_ok_and(|index| index.end.position <= position)
         {
@@ -58,10 +61,10 @@ pub fn give_up_after(dir: &Directory, position: Position) -> io::Result<()> {
     }
     dir.disk.sync_dir(&dir.layout.log_dir)?;
     if position < start {
-        bases("log")?
+        segment::bases(dir)?
             .into_iter()
             .rev()
-            .try_for_each(|base| segment::remove(dir, Position(base)))?;
+            .try_for_each(|base| segment::remove(dir, base))?;
     }
     let mut marks = MarksFile::open(&*dir.disk, &dir.layout.root)?;
     let synced = position.max(start);
@@ -80,11 +83,10 @@ struct Scan<'a> {
 
 /// On success, all that the log holds is durable.
 pub fn recover(dir: &Directory, checkpoint: Position) -> io::Result<Recovered> {
-    let start = Boundary::read(&*dir.disk, &dir.path("start"))?;
+    let start = saved_start(dir)?;
     let mut marks = MarksFile::open(&*dir.disk, &dir.layout.root)?;
     let saved = marks.saved.unwrap_or_default();
-    let bases = list_numbered(&*dir.disk, &dir.layout.log_dir, "log")?;
-    let bases: Vec<_> = bases.into_iter().map(Position).collect();
+    let bases = segment::bases(dir)?;
 
     let mut scan = Scan {
         dir,

@@ -12,7 +12,8 @@ use futures_util::future::BoxFuture;
 use super::CommitLog;
 use super::frame::{Frame, Position};
 use super::outline::Landmark;
-use super::segment::{Segment, is_damage};
+use super::segment::{Segment, is_damage, rewrite};
+use super::writer::Command;
 use crate::env::blocking;
 use crate::planted;
 use crate::store::Directory;
@@ -21,8 +22,23 @@ use crate::store::Directory;
 const SCRUB_PAUSE: Duration = Duration::from_secs(5);
 
 pub trait Replicas: Send + Sync {
-    /// What each peer that answers holds from the entry `index` on.
-    fn frames_from(&self, index: u64) -> BoxFuture<'_, Vec<Vec<Frame>>>;
+    /// What each peer that answers holds from `position` on.
+    fn frames_from(&self, position: Position) -> BoxFuture<'_, Vec<Vec<Frame>>>;
+}
+
+/// Damage that a repair left as it was.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}; {why}")]
+pub struct Unmended {
+    pub position: Position,
+    cause: io::Error,
+    why: &'static str,
+}
+
+impl Unmended {
+    pub fn within(error: &io::Error) -> Option<&Self> {
+        error.get_ref()?.downcast_ref()
+    }
 }
 
 /// The frames from one landmark to the next: of one term, and in one segment.
@@ -58,13 +74,6 @@ fn first_damage(dir: &Directory, span: Span) -> io::Result<Option<Damage>> {
         })),
         Err(error) => Err(error),
     }
-}
-
-fn rewrite(dir: &Directory, base: Position, frames: &[Frame]) -> io::Result<()> {
-    // The file itself may be what is missing.
-    let segment = Segment::create(dir, base)?;
-    segment.write(frames)?;
-    segment.file.sync()
 }
 
 impl CommitLog {
@@ -123,7 +132,11 @@ impl CommitLog {
                 };
                 return Err(io::Error::new(
                     io::ErrorKind::InvalidData,
-                    format!("{cause}; {why}"),
+                    Unmended {
+                        position,
+                        cause,
+                        why,
+                    },
                 ));
             }
             let dir = self.dir.clone();
@@ -131,6 +144,10 @@ impl CommitLog {
                 self.fatal
                     .raise(format!("repairing the commit log failed: {error}"));
                 return Err(error);
+            }
+            if span.base == self.newest_segment() {
+                // Writes to a deleted file would be confirmed, and gone with the process.
+                self.run(Some(Command::Reopen)).await?;
             }
             tracing::warn!("repaired the commit log from a peer: {cause}");
             mended = Some(position);
@@ -154,7 +171,7 @@ impl CommitLog {
             frames.into_iter().take_while(fits).collect::<Vec<_>>()
         };
         let copies = replicas
-            .frames_from(damage.index)
+            .frames_from(damage.position)
             .await
             .into_iter()
             .map(fitting);

@@ -9,7 +9,7 @@ use super::frame::{Frame, HEADER_BYTES, Header, Position};
 use crate::codec::invalid_data;
 use crate::env::DiskFile;
 use crate::store::Directory;
-use crate::store::small_file::{self, FORMAT_VERSION, numbered};
+use crate::store::small_file::{self, FORMAT_VERSION, list_numbered, numbered};
 
 const MAGIC: [u8; 4] = *b"KSEG";
 pub const SEGMENT_HEADER_BYTES: u64 = 64;
@@ -29,6 +29,19 @@ pub fn path(dir: &Directory, base: Position, extension: &str) -> PathBuf {
 pub fn is_damage(error: &io::Error) -> bool {
     use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
     matches!(error.kind(), InvalidData | NotFound | UnexpectedEof)
+}
+
+/// Of the segment files there are, ascending.
+pub fn bases(dir: &Directory) -> io::Result<Vec<Position>> {
+    let bases = list_numbered(&*dir.disk, &dir.layout.log_dir, "log")?;
+    Ok(bases.into_iter().map(Position).collect())
+}
+
+/// Durably writes frames over damage. The file itself, or its header, may be what is missing.
+pub fn rewrite(dir: &Directory, base: Position, frames: &[Frame]) -> io::Result<()> {
+    let segment = Segment::create(dir, base)?;
+    segment.write(frames)?;
+    segment.file.sync()
 }
 
 pub fn remove(dir: &Directory, base: Position) -> io::Result<()> {

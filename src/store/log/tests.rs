@@ -205,6 +205,21 @@ async fn damage_to_expired_entries_harms_nothing() {
 }
 
 #[tokio::test]
+async fn a_purge_to_an_entry_of_another_term_empties_the_log() {
+    let (disk, frames, _) = closed_log().await;
+    let start = Boundary {
+        after: Some(EntryId { term: 4, index: 7 }),
+        position: frames[6].position + 5,
+    };
+    let log = open(&disk).unwrap();
+    log.purge(start).await.unwrap();
+    assert_eq!(log.end(), start);
+    let next = append(&log, 4, 10).await.unwrap();
+    log.close().await;
+    assert_eq!(read_all(&open(&disk).unwrap()).await.unwrap(), [next]);
+}
+
+#[tokio::test]
 async fn a_failed_sync_is_fatal_and_confirms_nothing() {
     let (disk, fatal) = (SimDisk::default(), Fatal::default());
     let log = open_with(&disk, fatal.clone()).unwrap();

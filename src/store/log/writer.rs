@@ -47,6 +47,8 @@ pub enum Command {
         start: Boundary,
         restart: bool,
     },
+    /// A repair may have made the newest segment's file anew.
+    Reopen,
     Stop,
 }
 
@@ -193,6 +195,7 @@ impl Writer {
                 Command::SaveVote(vote) => vote.replace(&*self.dir.disk, &self.dir.path("vote"))?,
                 Command::Truncate { end, last, emptied } => self.truncate(end, last, &emptied)?,
                 Command::Purge { start, restart } => self.purge(start, restart)?,
+                Command::Reopen => self.activate(self.active.as_ref().map(|it| it.base))?,
                 Command::Stop => break,
             }
         }
@@ -260,6 +263,12 @@ impl Writer {
         self.marks.save(marks)
     }
 
+    fn activate(&mut self, base: Option<Position>) -> io::Result<()> {
+        let segment = base.map(|base| Segment::open_writable(&self.dir, base));
+        self.active = segment.transpose()?;
+        Ok(())
+    }
+
     /// The mark goes first and the newest segment next, so a crash leaves a prefix of the log.
     fn truncate(
         &mut self,
@@ -271,9 +280,7 @@ impl Writer {
         for &base in emptied.iter().rev() {
             segment::remove(&self.dir, base)?;
         }
-        self.active = last
-            .map(|base| Segment::open_writable(&self.dir, base))
-            .transpose()?;
+        self.activate(last)?;
         if let Some(segment) = &self.active {
             segment.file.cut(segment.file_offset(end))?;
             segment.file.sync()?;

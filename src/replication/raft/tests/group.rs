@@ -2,22 +2,27 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use crate::config::{Peer, RaftConfig};
-use crate::env::Env;
 use crate::env::sim::{self, SimDisk, SimNet, eventually};
+use crate::env::{Env, Fatal};
 use crate::replication::raft::{RaftNode, RaftOptions, open_store};
 use crate::replication::{
     Batcher, BatcherOptions, GroupChange, MemberInfo, Progress, Replicator, Standing, WriteError,
 };
 use crate::state::tests::{LOG_OPTIONS, bodies, directory, put_topic, send};
-use crate::state::{CheckpointPolicy, Machine, Outcome};
+use crate::state::{CheckpointPolicy, Machine, Operation, Outcome};
 use crate::store::Identity;
-use crate::store::log::LogOptions;
+use crate::store::log::{self, LogOptions};
+
+const HOSTS: usize = 10;
 
 pub struct Node {
     pub machine: Arc<Machine>,
     pub raft: Arc<RaftNode>,
     pub batcher: Batcher,
+    pub fatal: Fatal,
 }
 
 impl Node {
@@ -40,11 +45,12 @@ impl Node {
             group: "g".into(),
             number: number as u32,
         };
-        let machine = open_store(env, directory(env, identity)?, log_options, &config).await?;
+        let (dir, bind_address) = (directory(env, identity)?, [127, 0, 0, 1].into());
+        let machine = open_store(env, dir, log_options, &config, bind_address).await?;
         let leader_wait = Duration::from_millis(500);
         let options = RaftOptions {
             config,
-            bind_address: [127, 0, 0, 1].into(),
+            bind_address,
             leader_wait,
             disk_full_percent: 90,
         };
@@ -60,6 +66,7 @@ impl Node {
             machine,
             raft,
             batcher,
+            fatal: env.fatal.clone(),
         })
     }
 }
@@ -79,8 +86,8 @@ impl Group {
     pub async fn start_with(numbers: &[usize]) -> Self {
         let mut group = Self {
             net: SimNet::default(),
-            disks: (0..5).map(|_| SimDisk::default()).collect(),
-            nodes: vec![None; 5],
+            disks: (0..HOSTS).map(|_| SimDisk::default()).collect(),
+            nodes: vec![None; HOSTS],
         };
         for &number in numbers {
             group.boot(number).await;
@@ -95,14 +102,85 @@ impl Group {
     }
 
     pub async fn boot(&mut self, number: usize) {
-        let env = sim::env(&self.disks[number], &self.net, &number.to_string());
-        let node = Node::start(&env, number, LOG_OPTIONS).await.unwrap();
-        let policy = CheckpointPolicy {
-            interval: Duration::MAX,
-            log_bytes: u64::MAX,
+        self.boot_together(&[number]).await;
+    }
+
+    /// For nodes that cannot start without each other.
+    pub async fn boot_together(&mut self, numbers: &[usize]) {
+        let start = async |&number: &usize| {
+            let env = sim::env(&self.disks[number], &self.net, &number.to_string());
+            let node = Node::start(&env, number, LOG_OPTIONS).await.unwrap();
+            let policy = CheckpointPolicy {
+                interval: Duration::MAX,
+                log_bytes: u64::MAX,
+            };
+            tokio::spawn(node.machine.clone().keep_files(policy));
+            (number, Arc::new(node))
         };
-        tokio::spawn(node.machine.clone().keep_files(policy));
-        self.nodes[number] = Some(Arc::new(node));
+        let started =
+            tokio::time::timeout(Duration::from_secs(60), join_all(numbers.iter().map(start)))
+                .await
+                .expect("the nodes did not start");
+        for (number, node) in started {
+            self.nodes[number] = Some(node);
+        }
+    }
+
+    /// Leaves the marks up to date, and no checkpoint: the next start scans the whole log.
+    pub async fn stop(&mut self, number: usize) {
+        let node = self.node(number);
+        node.raft.shutdown().await;
+        node.machine.log().close().await;
+        self.cut_power(number).await;
+    }
+
+    pub async fn allow_elections(&self, numbers: &[usize], allowed: bool) {
+        for &number in numbers {
+            let node = self.node(number);
+            node.raft.raft.wait().await.runtime_config().elect(allowed);
+        }
+    }
+
+    /// Cuts the leader off, with an entry that no other node has. Returns it, then the other two.
+    pub async fn strand_an_entry(&self) -> [usize; 3] {
+        // A leader takes writes only while its lease lasts, so a slow machine may need two tries.
+        eventually("a leader holds an orphan", async || {
+            self.net.heal();
+            self.settled().await;
+            let cast @ [old, ..] = self.cast().await;
+            let end = self.node(old).machine.log().end();
+            self.isolate(old);
+            assert!(self.try_send(old, "orphan").await.is_err());
+            (self.node(old).machine.log().end() != end).then_some(cast)
+        })
+        .await
+    }
+
+    /// Expires every message, and waits until these nodes have purged their logs.
+    pub async fn trim(&self, numbers: &[usize]) {
+        let node = self.node(numbers[0]);
+        let write = async |operation: Operation| {
+            let attempt = async || node.batcher.write(operation.clone()).await.ok();
+            eventually("the write is committed", attempt).await.unwrap();
+        };
+        write(Operation::Anchor { millis: 0 }).await;
+        eventually("the node is current", async || {
+            node.raft.read_barrier().await.ok()
+        })
+        .await;
+        let mark = *node.machine.view().state.anchors.last().unwrap();
+        write(Operation::Trim {
+            index: mark.index(),
+        })
+        .await;
+        let purged = |&number: &usize| {
+            log::saved_start(self.node(number).machine.dir()).unwrap() == mark.end
+                && self.disks[number].find(".log").len() == 1
+        };
+        eventually("the logs are purged", async || {
+            numbers.iter().all(purged).then_some(())
+        })
+        .await;
     }
 
     /// Nothing unsynced survives.

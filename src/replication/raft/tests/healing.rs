@@ -7,7 +7,7 @@ use crate::replication::{GroupChange, Replicator, Standing};
 use crate::state::tests::{bodies, read};
 
 /// Forty messages over several segments.
-async fn filled() -> (Group, Vec<String>) {
+pub async fn filled() -> (Group, Vec<String>) {
     let group = Group::start().await;
     let sent: Vec<_> = (0..40).map(|n| format!("{n:-<300}")).collect();
     for body in &sent {
@@ -27,7 +27,7 @@ async fn restart_cleanly(group: &mut Group) {
     group.settled().await;
 }
 
-fn content(disk: &SimDisk, path: &Path) -> Vec<u8> {
+pub fn content(disk: &SimDisk, path: &Path) -> Vec<u8> {
     disk.edit(path, |bytes| bytes[64..].to_vec())
 }
 
@@ -103,6 +103,8 @@ async fn a_node_that_lost_acknowledged_entries_waits_for_the_one_that_has_them()
     group.cut_power(damaged).await;
     let path = group.disks[damaged].find(".log").remove(2);
     group.disks[damaged].edit(&path, |bytes| bytes[999] ^= 1);
+    // Without its marks the node knows of nothing that is committed, so no copy will do.
+    group.disks[damaged].delete(&group.disks[damaged].find("marks")[0]);
     let before = group.disks[damaged].find(".log");
 
     group.boot(stale).await;
@@ -202,6 +204,22 @@ async fn a_group_grows_to_five_and_shrinks_to_three_others() {
         .await
         .unwrap_err();
     assert!(refusal.contains("n0 is not a voter"), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_group_of_the_largest_size_takes_no_more_nodes_but_replaces_one() {
+    let mut group = Group::start().await;
+    for number in 3..10 {
+        group.boot(number as usize).await;
+        let addr = format!("sim:{number}");
+        let added = group.manage(0, GroupChange::Add { number, addr }).await;
+        assert_eq!(added.is_ok(), number < 9, "{added:?}");
+    }
+    group.cut_power(1).await;
+    group.disks[1] = SimDisk::default();
+    group.boot(1).await;
+    let members = group.manage(0, GroupChange::Replace { number: 1 }).await;
+    assert_eq!(members.unwrap().len(), 9);
 }
 
 #[tokio::test]

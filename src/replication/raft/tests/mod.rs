@@ -1,5 +1,7 @@
 //! Whole groups in one process, on simulated disks and a simulated network.
 
+mod damaged_start;
+mod expired;
 mod group;
 mod healing;
 mod safety;

@@ -3,7 +3,6 @@ use std::time::Duration;
 use super::group::Group;
 use crate::env::sim::{SimDisk, eventually};
 use crate::replication::{Replicator, Standing};
-use crate::state::Operation;
 use crate::state::tests::{bodies, put_topic, read};
 
 #[tokio::test]
@@ -42,17 +41,7 @@ async fn nothing_is_acknowledged_or_served_until_a_majority_has_synced_it() {
 async fn a_deposed_leader_discards_its_tail() {
     let group = Group::start().await;
     group.send(0, "before").await;
-    // A leader takes writes only while its lease lasts, so a slow machine may need two tries.
-    let [old, a, b] = eventually("a leader holds an orphan", async || {
-        group.net.heal();
-        group.settled().await;
-        let cast @ [old, ..] = group.cast().await;
-        let end = group.node(old).machine.log().end();
-        group.isolate(old);
-        assert!(group.try_send(old, "orphan").await.is_err());
-        (group.node(old).machine.log().end() != end).then_some(cast)
-    })
-    .await;
+    let [old, a, b] = group.strand_an_entry().await;
     assert!(group.node(old).raft.read_barrier().await.is_err());
     group.send(group.leader_among(&[a, b]).await, "after").await;
     assert_eq!(bodies(&group.node(old).machine, "T").await, ["before"]);
@@ -67,16 +56,7 @@ async fn a_deposed_leader_discards_its_tail() {
 async fn a_restarted_leader_does_not_reuse_the_id_of_an_entry_that_it_lost() {
     let mut group = Group::start().await;
     let [leader, a, b] = group.cast().await;
-    for follower in [a, b] {
-        group
-            .node(follower)
-            .raft
-            .raft
-            .wait()
-            .await
-            .runtime_config()
-            .elect(false);
-    }
+    group.allow_elections(&[a, b], false).await;
     let term = group.node(leader).raft.role().borrow().term;
     group.disks[leader].stall_syncs(true);
     group.send(leader, "synced by the followers only").await;
@@ -93,16 +73,7 @@ async fn a_restarted_leader_does_not_reuse_the_id_of_an_entry_that_it_lost() {
     assert!(!leads_old_term.await.unwrap());
 
     group.net.heal();
-    for follower in [a, b] {
-        group
-            .node(follower)
-            .raft
-            .raft
-            .wait()
-            .await
-            .runtime_config()
-            .elect(true);
-    }
+    group.allow_elections(&[a, b], true).await;
     group.send(leader, "after").await;
     assert_eq!(
         group.settled().await,
@@ -119,31 +90,7 @@ async fn a_frozen_follower_does_not_block_the_purge_and_catches_up_from_the_anch
     for n in 0..60 {
         group.send(leader, &format!("purged-{n}")).await;
     }
-    let node = group.node(leader);
-    let anchor = Operation::Anchor { millis: 0 };
-    eventually("an anchor is marked", async || {
-        node.batcher.write(anchor.clone()).await.ok()
-    })
-    .await
-    .unwrap();
-    eventually("the node is current", async || {
-        node.raft.read_barrier().await.ok()
-    })
-    .await;
-    let trim = Operation::Trim {
-        index: node.machine.view().state.anchors[0].index(),
-    };
-    eventually("the log is trimmed", async || {
-        node.batcher.write(trim.clone()).await.ok()
-    })
-    .await
-    .unwrap();
-    for number in [leader, other] {
-        eventually("the log is purged", async || {
-            (group.disks[number].find(".log").len() == 1).then_some(())
-        })
-        .await;
-    }
+    group.trim(&[leader, other]).await;
     group.send(leader, "kept").await;
 
     group.net.heal();

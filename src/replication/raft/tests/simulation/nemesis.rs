@@ -139,8 +139,12 @@ impl Nemesis {
                 host.disk.fail_syncs();
             }
             Fault::Damage => {
+                let damaged = match fastrand::u8(..4) {
+                    0 => self.damage_base(),
+                    _ => self.damage_log(),
+                };
                 // A running node serves its recent entries from memory.
-                if self.damage_log().is_some() && fastrand::u8(..4) > 0 {
+                if damaged.is_some() && fastrand::u8(..4) > 0 {
                     host.cut_power();
                 }
             }
@@ -205,6 +209,16 @@ impl Nemesis {
         host.damaged.set(true);
         self.world.note(format!("{path:?} {how} (offset {from})"));
         self.world.count("segments damaged");
+        Some(())
+    }
+
+    fn damage_base(&self) -> Option<()> {
+        let host = &self.world.hosts[self.victim];
+        let path = host.disk.find("base").pop()?;
+        let kept = fastrand::usize(..12);
+        host.disk.damage(&path, |bytes| bytes.truncate(kept));
+        self.world.note(format!("{path:?} is cut short"));
+        self.world.count("bases damaged");
         Some(())
     }
 

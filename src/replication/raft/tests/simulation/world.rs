@@ -57,7 +57,7 @@ pub struct Host {
     pub down_until: Cell<Option<Instant>>,
     /// Excuses one stop.
     pub syncs_fail: Cell<bool>,
-    /// Excuses reads that fail.
+    /// Excuses reads that fail, and a stop to pass damage that has expired.
     pub damaged: Cell<bool>,
 }
 
@@ -151,9 +151,16 @@ impl World {
             };
             let syncs_failed = host.syncs_fail.take();
             if !halted.is_cancelled() {
-                assert!(syncs_failed, "node {number} stopped: {cause}");
+                let skips_damage = host.damaged.get() && cause.contains("the peers have expired");
+                assert!(
+                    syncs_failed || skips_damage,
+                    "node {number} stopped: {cause}"
+                );
                 self.note(format!("node {number} stops: {cause}"));
-                self.count("stops at a failed sync");
+                self.count(match skips_damage {
+                    true => "stops at expired damage",
+                    false => "stops at a failed sync",
+                });
             }
             host.disk.halt();
             if let Some(process) = host.process.take() {
