@@ -18,7 +18,7 @@ use crate::remoting::{ServerOptions, serve};
 use crate::replication::Replicator;
 use crate::replication::raft::{self, RaftNode, RaftOptions};
 use crate::replication::single::SingleNode;
-use crate::state::{CheckpointPolicy, Machine};
+use crate::state::{CheckpointPolicy, KeyIndex, Machine};
 use crate::store::log::{Flush, LogOptions};
 use crate::store::{Directory, Identity, Layout};
 
@@ -73,6 +73,7 @@ async fn run(env: &Env, config: BrokerConfig, shutdown: Shutdown) -> anyhow::Res
     let replicator = start_replicator(env, &config, machine.clone()).await?;
     let (serving, background) = (CancellationToken::new(), CancellationToken::new());
     tend_store(env, &config, &machine, &background);
+    let keys = index_keys(env, &config, &machine, &background);
     let options = ServerOptions {
         idle_timeout: config.connection_idle,
         max_connections: connections_per_port(),
@@ -87,6 +88,7 @@ async fn run(env: &Env, config: BrokerConfig, shutdown: Shutdown) -> anyhow::Res
         config,
         store_host,
         machine.clone(),
+        keys,
         replicator.clone(),
         background.clone(),
     );
@@ -197,6 +199,21 @@ async fn start_replicator(
             RaftNode::start(env, machine, options).await?
         }
     })
+}
+
+fn index_keys(
+    env: &Env,
+    config: &BrokerConfig,
+    machine: &Arc<Machine>,
+    until: &CancellationToken,
+) -> Option<Arc<KeyIndex>> {
+    if !config.index_keys {
+        tokio::spawn(KeyIndex::remove_files(machine.clone()));
+        return None;
+    }
+    let keys = KeyIndex::new(machine.clone(), env.disk.clone());
+    tokio::spawn(until.clone().run_until_cancelled_owned(keys.clone().run()));
+    Some(keys)
 }
 
 /// Starts checkpoints, the rebuilding of queues, and the scrubber.

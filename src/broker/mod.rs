@@ -10,6 +10,7 @@ mod consumers;
 mod groups;
 mod heartbeat;
 mod lifecycle;
+mod lookup;
 mod offsets;
 mod pull;
 mod registration;
@@ -28,6 +29,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::committer::Committer;
 use self::consumers::Consumers;
+use self::lookup::Lookups;
 use self::registration::Registrar;
 use crate::config::BrokerConfig;
 use crate::protocol::codes::{request, response};
@@ -35,7 +37,7 @@ use crate::protocol::message::Malformed;
 use crate::protocol::{Command, Refusal};
 use crate::remoting::{ConnectionId, Handler, Reply};
 use crate::replication::{Batcher, BatcherOptions, Census, Replicator, WriteError};
-use crate::state::{Machine, Refused};
+use crate::state::{KeyIndex, Machine, Refused};
 
 /// For requests other than sends and pulls, which have bounds of their own.
 const CONTROL_BUDGET_BYTES: usize = 64 << 20;
@@ -55,6 +57,7 @@ pub struct Broker {
     consumers: Consumers,
     registrar: Registrar,
     pulls: pull::Limits,
+    lookups: Lookups,
     control_budget: Arc<Semaphore>,
     census: watch::Receiver<Census>,
     connections: AtomicUsize,
@@ -69,6 +72,7 @@ impl Broker {
         config: BrokerConfig,
         store_host: SocketAddr,
         machine: Arc<Machine>,
+        keys: Option<Arc<KeyIndex>>,
         replicator: Arc<dyn Replicator>,
         stopping: CancellationToken,
     ) -> Arc<Self> {
@@ -88,6 +92,7 @@ impl Broker {
             consumers: Consumers::default(),
             registrar: Registrar::new(&config.namesrv_addrs),
             pulls: pull::Limits::default(),
+            lookups: Lookups::new(keys),
             control_budget: Arc::new(Semaphore::new(CONTROL_BUDGET_BYTES)),
             stopping,
             config,
@@ -115,6 +120,8 @@ impl Broker {
             request::GET_MIN_OFFSET | request::GET_MAX_OFFSET => self.queue_bound(request).await,
             request::SEARCH_OFFSET_BY_TIMESTAMP => self.offset_at_time(request).await,
             request::GET_EARLIEST_MSG_STORETIME => self.earliest_store_time(request).await,
+            request::QUERY_MESSAGE => self.messages_by_key(request).await,
+            request::VIEW_MESSAGE_BY_ID => self.message_by_id(request).await,
             request::GET_CONSUMER_LIST_BY_GROUP => self.consumer_list(request),
             request::CHECK_CLIENT_CONFIG => heartbeat::check_subscription(request),
             request::UPDATE_AND_CREATE_TOPIC => self.put_topic(request).await,

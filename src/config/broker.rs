@@ -76,6 +76,7 @@ settings! {
         disk_full_percent: u8 = "diskSpaceWarningLevelRatio", Number(1, 100), 90;
         /// 0 switches the scrubber off.
         scrub_bytes_per_second: u64 = "scrubBytesPerSecond", Number(0, 1 << 40), 4 << 20;
+        index_keys: bool = "messageIndexEnable", FLAG, true;
 
         auto_create_topics: bool = "autoCreateTopicEnable", FLAG, true;
         auto_create_groups: bool = "autoCreateSubscriptionGroup", FLAG, true;

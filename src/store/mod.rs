@@ -1,8 +1,9 @@
-//! A node's files: its identity, the commit log, and the consume queues derived from the log.
+//! A node's files: its identity, the commit log, and the queues and key index derived from it.
 //!
 //! `docs/storage.md` describes the formats.
 
 mod directory;
+pub mod index;
 pub mod log;
 pub mod queue;
 mod reserve;

@@ -15,6 +15,7 @@ mod consumers;
 mod deduplication;
 mod failover;
 mod followers;
+mod lookups;
 mod membership;
 mod offsets;
 mod pulling;
