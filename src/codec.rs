@@ -11,9 +11,20 @@ use serde::de::DeserializeOwned;
 /// Bounds what a damaged length can make a decoder allocate.
 const DECODE_LIMIT: usize = 1 << 30;
 
+const ENCODABLE: &str = "our types hold nothing that bincode refuses";
+
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    bincode::serde::encode_to_vec(value, bincode::config::standard())
-        .expect("our types hold nothing that bincode refuses")
+    bincode::serde::encode_to_vec(value, bincode::config::standard()).expect(ENCODABLE)
+}
+
+pub fn encode_onto(bytes: &mut Vec<u8>, value: &impl Serialize) {
+    bincode::serde::encode_into_std_write(value, bytes, bincode::config::standard())
+        .expect(ENCODABLE);
+}
+
+pub fn encoded_len(value: &impl Serialize) -> usize {
+    bincode::serde::encode_into_std_write(value, &mut io::sink(), bincode::config::standard())
+        .expect(ENCODABLE)
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {

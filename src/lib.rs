@@ -1,12 +1,15 @@
 //! keelmq: a RocketMQ-compatible name server and broker whose commit log is its Raft log.
 //!
-//! The product is the `keelmq` binary; `docs/architecture.md` explains the modules.
+//! The product is the `keelmq` binary; `docs/architecture.md` explains the modules. To run the
+//! broker inside your own program, with a [`Hook`] on its messages, call [`run_broker`].
 
 mod broker;
 mod cli;
 mod codec;
 mod config;
+mod embed;
 mod env;
+mod hook;
 mod namesrv;
 mod planted;
 mod protocol;
@@ -17,3 +20,5 @@ mod state;
 mod store;
 
 pub use cli::main;
+pub use embed::run_broker;
+pub use hook::{Hook, Message};

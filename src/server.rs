@@ -11,9 +11,10 @@ use tokio::net::{TcpListener, lookup_host};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::broker::Broker;
+use crate::broker::{Broker, Parts};
 use crate::config::{BrokerConfig, FlushMode, Mode};
 use crate::env::{Env, Fatal, OsDisk, SystemClock, TcpNet, blocking};
+use crate::hook::Hook;
 use crate::remoting::{ServerOptions, serve};
 use crate::replication::Replicator;
 use crate::replication::raft::{self, RaftNode, RaftOptions};
@@ -37,7 +38,11 @@ pub struct Shutdown {
 }
 
 /// Runs until `shutdown`. After an error the process must exit: its store may be half-written.
-pub async fn run_broker(config: BrokerConfig, shutdown: Shutdown) -> anyhow::Result<()> {
+pub async fn run_broker(
+    config: BrokerConfig,
+    hook: Option<Arc<dyn Hook>>,
+    shutdown: Shutdown,
+) -> anyhow::Result<()> {
     let env = Env {
         disk: Arc::new(OsDisk),
         net: Arc::new(TcpNet),
@@ -47,11 +52,16 @@ pub async fn run_broker(config: BrokerConfig, shutdown: Shutdown) -> anyhow::Res
     tokio::select! {
         biased;
         cause = env.fatal.raised() => bail!("stopping, to keep the data safe: {cause}"),
-        ended = run(&env, config, shutdown) => ended,
+        ended = run(&env, config, hook, shutdown) => ended,
     }
 }
 
-async fn run(env: &Env, config: BrokerConfig, shutdown: Shutdown) -> anyhow::Result<()> {
+async fn run(
+    env: &Env,
+    config: BrokerConfig,
+    hook: Option<Arc<dyn Hook>>,
+    shutdown: Shutdown,
+) -> anyhow::Result<()> {
     let store_host = store_host(&config).await?;
     let Some(machine) = shutdown
         .asked
@@ -84,14 +94,15 @@ async fn run(env: &Env, config: BrokerConfig, shutdown: Shutdown) -> anyhow::Res
         config.broker_name,
         config.advertised_addr()
     );
-    let broker = Broker::start(
-        config,
+    let parts = Parts {
         store_host,
-        machine.clone(),
+        machine: machine.clone(),
         keys,
-        replicator.clone(),
-        background.clone(),
-    );
+        replicator: replicator.clone(),
+        clock: env.clock.clone(),
+        hook,
+    };
+    let broker = Broker::start(config, parts, background.clone());
     let serve_on =
         |listener| tokio::spawn(serve(listener, broker.clone(), options, serving.clone()));
     let servers: Vec<_> = listeners.into_iter().map(serve_on).collect();

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 /// Top to bottom. A module may use those in later rows only.
 const LAYERS: [&[&str]; 10] = [
-    &["cli"],
+    &["cli", "embed"],
     &["server"],
     &["broker", "namesrv"],
     &["replication"],
     &["state"],
     &["store"],
-    &["remoting"],
+    &["remoting", "hook"],
     &["protocol"],
     &["config", "env"],
     &["codec", "planted"],

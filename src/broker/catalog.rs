@@ -6,11 +6,11 @@
 use std::ops::Range;
 
 use super::{Broker, bad_name, forbidden};
-use crate::protocol::body::SubscriptionGroupConfig;
+use crate::protocol::body::{MessageQueue, SubscriptionGroupConfig};
 use crate::protocol::codes::response;
 use crate::protocol::message::names;
-use crate::protocol::{Fields, Refusal};
-use crate::state::{GroupSettings, Image, Operation, Refused, State, Topic, TopicSettings};
+use crate::protocol::{Fields, Refusal, perm};
+use crate::state::{GroupSettings, Image, Operation, Refused, State, Topic, TopicSettings, light};
 use crate::store::queue::QueueKey;
 
 /// The registration, which lists every topic, has to fit one frame.
@@ -40,15 +40,22 @@ impl QueueName {
     }
 
     pub fn find(&self, image: &Image) -> Result<FoundQueue, Refusal> {
-        let topic = find_topic(&image.state, &self.topic)?;
-        let (queue_id, queues) = (self.id, topic.ends.len() as u32);
+        let queue_id = self.id;
+        let (queues, key, bounds) = match light::key_of(&self.topic) {
+            Some(key) => (1, key, image.light_bounds(key)),
+            None => {
+                let topic = find_topic(&image.state, &self.topic)?;
+                (
+                    topic.ends.len() as u32,
+                    topic.key(queue_id),
+                    image.bounds(topic, queue_id),
+                )
+            }
+        };
         if queue_id >= queues {
             return Err(Refused::NoSuchQueue { queue_id, queues }.into());
         }
-        Ok(FoundQueue {
-            key: topic.key(queue_id),
-            bounds: image.bounds(topic, queue_id),
-        })
+        Ok(FoundQueue { key, bounds })
     }
 }
 
@@ -153,6 +160,51 @@ impl Broker {
         }
         let name = name.to_owned();
         self.change(Operation::EnsureTopic { name, settings }).await
+    }
+
+    /// A topic that only the broker writes to. A longer list of delay levels makes one grow.
+    pub(super) async fn ensure_system_topic(&self, name: &str, queues: u32) -> Result<(), Refusal> {
+        let present = self
+            .machine
+            .view()
+            .state
+            .topics
+            .get(name)
+            .map(|it| it.settings.queue_count());
+        if present >= Some(queues) {
+            return Ok(());
+        }
+        let (name, settings) = (name.to_owned(), TopicSettings::plain(queues, perm::READ));
+        self.change(Operation::PutTopic { name, settings }).await
+    }
+
+    /// Each queue of a topic, with the name that clients know it by.
+    pub(super) fn queues_of(
+        &self,
+        image: &Image,
+        topic: &str,
+    ) -> Result<Vec<(MessageQueue, FoundQueue)>, Refusal> {
+        let count = match names::is_light_queue(topic) {
+            true => 1,
+            false => find_topic(&image.state, topic)?.settings.queue_count(),
+        };
+        let queue = |id| {
+            let name = QueueName {
+                topic: topic.to_owned(),
+                id,
+            };
+            let found = name.find(image)?;
+            let broker_name = self.config.broker_name.clone();
+            Ok((
+                MessageQueue {
+                    topic: name.topic,
+                    broker_name,
+                    queue_id: id,
+                },
+                found,
+            ))
+        };
+        (0..count).map(queue).collect()
     }
 
     /// Creates the group if `autoCreateSubscriptionGroup` allows.

@@ -80,7 +80,7 @@ impl Broker {
         let image = self.machine.view();
         find_group(&image.state, group)?;
         let key = (group.to_owned(), name.find(&image)?.key);
-        let stored = image.state.offsets.get(&key);
+        let stored = image.state.offsets.get(&key).map(|it| it.offset);
         if stored.is_none()
             && image.state.offsets.len() + pending.commits.len() >= MAX_STORED_OFFSETS
         {
@@ -90,7 +90,7 @@ impl Broker {
         }
         // Idle consumers repeat their offsets for ever, which must not grow the log.
         if waiter.is_none()
-            && stored == Some(&offset)
+            && stored == Some(offset)
             && !pending.writing
             && !pending.commits.contains_key(&key)
         {
@@ -101,6 +101,7 @@ impl Broker {
             topic: name.topic.clone(),
             queue: key.1,
             offset,
+            reset_serial: image.state.reset_serial,
         };
         pending.commits.insert(key, commit);
         pending.waiters.extend(waiter);

@@ -13,16 +13,16 @@ use super::forbidden;
 use crate::protocol::Refusal;
 use crate::protocol::codes::response;
 use crate::remoting::{Connection, ConnectionId};
-use crate::state::TagFilter;
+use crate::state::Filter;
 
-/// Counts each member once, and once more for each topic and each 64 tags that it subscribes to.
+/// Counts each member once, and once more for each topic and each 256 bytes of its filters.
 const MAX_SUBSCRIPTIONS: usize = 1_000_000;
 
 #[derive(Clone, PartialEq)]
 pub struct Subscription {
     pub version: i64,
     /// An expression that we cannot evaluate fails the pulls, where the consumer will see it.
-    pub filter: Result<Arc<TagFilter>, Refusal>,
+    pub filter: Result<Arc<Filter>, Refusal>,
 }
 
 pub struct Member {
@@ -150,6 +150,15 @@ impl Consumers {
             .collect()
     }
 
+    pub fn broadcasts(&self, group: &str, connection: ConnectionId) -> bool {
+        let table = self.0.lock();
+        let member = table
+            .groups
+            .get(group)
+            .and_then(|members| members.get(&connection));
+        member.is_some_and(|member| member.broadcast)
+    }
+
     /// The filter for a pull that brings none, and whether its consumer broadcasts. It is the
     /// consumer's own, or the group's newest if the pull came over another connection.
     pub fn subscription(
@@ -158,7 +167,7 @@ impl Consumers {
         topic: &str,
         connection: ConnectionId,
         min_version: i64,
-    ) -> (Result<Arc<TagFilter>, Refusal>, bool) {
+    ) -> (Result<Arc<Filter>, Refusal>, bool) {
         let table = self.0.lock();
         let found = table.groups.get(group).and_then(|members| {
             let own = members

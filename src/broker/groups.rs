@@ -4,13 +4,17 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::catalog::{MAX_QUEUES_PER_TOPIC, check_room_for_group, find_group, group_field};
+use super::catalog::{
+    MAX_QUEUES_PER_TOPIC, check_room_for_group, find_group, group_field, topic_field,
+};
 use super::topics::change_attributes;
-use super::{Broker, Handled, bad_name, invalid};
+use super::{Broker, Handled, bad_name, forbidden, invalid};
 use crate::protocol::body::SubscriptionGroupConfig;
 use crate::protocol::message::names;
 use crate::protocol::{self, Command};
 use crate::state::{GroupSettings, Operation};
+
+const MAX_FORBIDDEN: usize = 100_000;
 
 impl From<SubscriptionGroupConfig> for GroupSettings {
     fn from(config: SubscriptionGroupConfig) -> Self {
@@ -86,6 +90,31 @@ impl Broker {
         self.change(Operation::DeleteGroup { name, drop_offsets })
             .await?;
         Ok(Command::success())
+    }
+
+    /// Says whether a group may read a topic, after setting that if the request does.
+    pub(super) async fn forbid_group(&self, request: &Command) -> Handled {
+        let fields = &request.fields;
+        let (group, topic) = (group_field(fields, "group")?, topic_field(fields)?);
+        if fields.get("readable").is_some() {
+            let readable = fields.flag("readable");
+            if !readable && self.machine.view().state.forbidden.len() >= MAX_FORBIDDEN {
+                return Err(forbidden(format!(
+                    "the broker has reached its limit of {MAX_FORBIDDEN} forbidden topics"
+                )));
+            }
+            self.change(Operation::Forbid {
+                group: group.into(),
+                topic: topic.into(),
+                forbidden: !readable,
+            })
+            .await?;
+        }
+        let readable = self
+            .look_up_latest(|image| Ok(image.state.may_read(group, topic)))
+            .await?;
+        Ok(Command::success()
+            .with_json(&json!({"group": group, "topic": topic, "readable": readable})))
     }
 
     pub(super) async fn group_config(&self, request: &Command) -> Handled {

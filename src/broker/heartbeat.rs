@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::catalog::group_field;
+use super::clients::Alias;
 use super::consumers::{Member, Subscription};
 use super::{Broker, Handled, answer, bad_name, invalid};
 use crate::protocol::body::{
@@ -15,71 +15,56 @@ use crate::protocol::body::{
 };
 use crate::protocol::codes::{request, response};
 use crate::protocol::message::names;
-use crate::protocol::{Command, Refusal, clip, json, perm};
+use crate::protocol::{Command, Refusal, json, perm};
 use crate::remoting::{Connection, Reply};
-use crate::state::{TagFilter, TopicSettings};
+use crate::state::TopicSettings;
 
 const MAX_CLIENT_ID_BYTES: usize = 512;
-const MAX_EXPRESSION_BYTES: usize = 32 << 10;
+
 const MAX_HEARTBEAT_BYTES: usize = 4 << 20;
 const MAX_EXPIRY_SCAN_INTERVAL: Duration = Duration::from_secs(10);
 
-pub fn tag_filter(kind: &str, expression: &str) -> Result<Arc<TagFilter>, Refusal> {
-    if !kind.is_empty() && kind != "TAG" {
-        let remark = format!("{:?} filters are not supported; use tags", clip(kind));
-        return Err(Refusal::new(response::SYSTEM_ERROR, remark));
+pub fn check_client_id(client_id: &str) -> Result<(), Refusal> {
+    if !(1..=MAX_CLIENT_ID_BYTES).contains(&client_id.len()) {
+        return Err(invalid(format!(
+            "clientID must have 1 to {MAX_CLIENT_ID_BYTES} bytes"
+        )));
     }
-    if expression.len() > MAX_EXPRESSION_BYTES {
-        let remark =
-            format!("the tag expression is over the limit of {MAX_EXPRESSION_BYTES} bytes");
-        return Err(Refusal::new(response::SUBSCRIPTION_PARSE_FAILED, remark));
-    }
-    Ok(Arc::new(TagFilter::parse(expression)))
-}
-
-/// A Java consumer asks this before it starts, and so fails at once if its filter is no good.
-pub fn check_subscription(request: &Command) -> Handled {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Check {
-        subscription_data: SubscriptionData,
-    }
-    let subscription = json::parse::<Check>(&request.body)?.subscription_data;
-    tag_filter(&subscription.expression_type, &subscription.sub_string)?;
-    Ok(Command::success())
-}
-
-fn member(
-    client_id: &str,
-    data: &ConsumerData,
-    connection: &Arc<Connection>,
-) -> Result<Member, Refusal> {
-    names::check_group(&data.group_name).map_err(bad_name)?;
-    let subscription = |data: &SubscriptionData| {
-        names::check_topic(&data.topic).map_err(bad_name)?;
-        let filter = tag_filter(&data.expression_type, &data.sub_string);
-        Ok((
-            data.topic.clone(),
-            Subscription {
-                version: data.sub_version,
-                filter,
-            },
-        ))
-    };
-    Ok(Member {
-        client_id: client_id.to_owned(),
-        connection: connection.clone(),
-        broadcast: data.message_model == MessageModel::Broadcasting,
-        subscriptions: data
-            .subscription_data_set
-            .iter()
-            .map(subscription)
-            .collect::<Result<_, Refusal>>()?,
-        last_heard: Instant::now(),
-    })
+    Ok(())
 }
 
 impl Broker {
+    fn member(
+        &self,
+        client_id: &str,
+        data: &ConsumerData,
+        connection: &Arc<Connection>,
+    ) -> Result<Member, Refusal> {
+        names::check_group(&data.group_name).map_err(bad_name)?;
+        let subscription = |data: &SubscriptionData| {
+            names::check_topic(&data.topic).map_err(bad_name)?;
+            let filter = self.subscription_filter(data);
+            Ok((
+                data.topic.clone(),
+                Subscription {
+                    version: data.sub_version,
+                    filter,
+                },
+            ))
+        };
+        Ok(Member {
+            client_id: client_id.to_owned(),
+            connection: connection.clone(),
+            broadcast: data.message_model == MessageModel::Broadcasting,
+            subscriptions: data
+                .subscription_data_set
+                .iter()
+                .map(subscription)
+                .collect::<Result<_, Refusal>>()?,
+            last_heard: Instant::now(),
+        })
+    }
+
     pub(super) async fn heartbeat(self: &Arc<Self>, request: &Command, reply: Reply) {
         let groups = match self.join_groups(request, reply.connection()) {
             Ok(groups) => groups,
@@ -106,16 +91,20 @@ impl Broker {
             )));
         }
         let heartbeat: HeartbeatData = json::parse(&request.body)?;
-        if !(1..=MAX_CLIENT_ID_BYTES).contains(&heartbeat.client_id.len()) {
-            return Err(invalid(format!(
-                "clientID must have 1 to {MAX_CLIENT_ID_BYTES} bytes"
-            )));
-        }
+        check_client_id(&heartbeat.client_id)?;
+        let producers = heartbeat
+            .producer_data_set
+            .into_iter()
+            .map(|it| it.group_name);
+        let producers = producers.filter(|group| names::check_group(group).is_ok());
+        let aliases = [Alias::Client(heartbeat.client_id.clone())]
+            .into_iter()
+            .chain(producers.map(Alias::ProducerGroup));
         // One client's groups are independent: a bad one must not keep the others out.
-        let mut failure = None;
+        let mut failure = self.clients.declare(connection, aliases).err();
         let (mut joined, mut changed) = (Vec::new(), BTreeSet::new());
         for data in heartbeat.consumer_data_set {
-            let member = member(&heartbeat.client_id, &data, connection);
+            let member = self.member(&heartbeat.client_id, &data, connection);
             match member.and_then(|member| self.consumers.put(&data.group_name, member)) {
                 Ok(is_new) => {
                     changed.extend(is_new.then(|| data.group_name.clone()));
@@ -144,8 +133,12 @@ impl Broker {
             .await
     }
 
-    pub(super) fn unregister(&self, request: &Command) -> Handled {
+    pub(super) fn unregister(&self, request: &Command, connection: &Connection) -> Handled {
         let client_id = request.fields.require("clientID")?;
+        if let Some(group) = request.fields.get("producerGroup") {
+            let left = Alias::ProducerGroup(group.into());
+            self.clients.remove(connection.id(), |alias| *alias == left);
+        }
         let group = request.fields.get("consumerGroup").unwrap_or_default();
         if self.consumers.remove_client(group, client_id) {
             self.announce_changes([group.to_owned()].into());

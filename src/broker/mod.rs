@@ -5,19 +5,29 @@
 //! current passes a read barrier first.
 
 mod catalog;
+mod clients;
+mod clock;
 mod committer;
 mod consumers;
+mod filters;
 mod groups;
 mod heartbeat;
 mod lifecycle;
+mod locks;
 mod lookup;
 mod offsets;
+mod parking;
 mod pull;
 mod registration;
+mod replies;
+mod reset;
 mod retention;
+mod retries;
 mod send;
 mod status;
+mod timers;
 mod topics;
+mod transactions;
 
 use std::io;
 use std::net::SocketAddr;
@@ -27,15 +37,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
+use self::clients::Clients;
 use self::committer::Committer;
 use self::consumers::Consumers;
 use self::lookup::Lookups;
 use self::registration::Registrar;
 use crate::config::BrokerConfig;
+use crate::env::Clock;
+use crate::hook::Hook;
 use crate::protocol::codes::{request, response};
 use crate::protocol::message::Malformed;
 use crate::protocol::{Command, Refusal};
-use crate::remoting::{ConnectionId, Handler, Reply};
+use crate::remoting::{Connection, ConnectionId, Handler, Reply};
 use crate::replication::{Batcher, BatcherOptions, Census, Replicator, WriteError};
 use crate::state::{KeyIndex, Machine, Refused};
 
@@ -44,7 +57,20 @@ const CONTROL_BUDGET_BYTES: usize = 64 << 20;
 /// A task, and the share of a read buffer that its request keeps alive.
 const CONTROL_OVERHEAD_BYTES: usize = 16 << 10;
 
+/// Bounds the memory of stored messages that are read in order to be written again.
+const MAX_CONCURRENT_COPIES: usize = 32;
+
 type Handled = Result<Command, Refusal>;
+
+/// What a broker works with.
+pub struct Parts {
+    pub store_host: SocketAddr,
+    pub machine: Arc<Machine>,
+    pub keys: Option<Arc<KeyIndex>>,
+    pub replicator: Arc<dyn Replicator>,
+    pub clock: Arc<dyn Clock>,
+    pub hook: Option<Arc<dyn Hook>>,
+}
 
 pub struct Broker {
     config: BrokerConfig,
@@ -55,6 +81,12 @@ pub struct Broker {
     batcher: Batcher,
     committer: Committer,
     consumers: Consumers,
+    clients: Clients,
+    clock: Arc<dyn Clock>,
+    hook: Option<Arc<dyn Hook>>,
+    /// Tells this run of this node from any other.
+    process: u64,
+    copies: Semaphore,
     registrar: Registrar,
     pulls: pull::Limits,
     lookups: Lookups,
@@ -68,14 +100,15 @@ pub struct Broker {
 
 impl Broker {
     /// Background work ends when `stopping` is cancelled.
-    pub fn start(
-        config: BrokerConfig,
-        store_host: SocketAddr,
-        machine: Arc<Machine>,
-        keys: Option<Arc<KeyIndex>>,
-        replicator: Arc<dyn Replicator>,
-        stopping: CancellationToken,
-    ) -> Arc<Self> {
+    pub fn start(config: BrokerConfig, parts: Parts, stopping: CancellationToken) -> Arc<Self> {
+        let Parts {
+            store_host,
+            machine,
+            keys,
+            replicator,
+            clock,
+            hook,
+        } = parts;
         let options = BatcherOptions {
             max_pending_bytes: config.max_pending_write_bytes,
             leader_wait: config.leader_wait,
@@ -90,6 +123,11 @@ impl Broker {
             replicator,
             committer: Committer::default(),
             consumers: Consumers::default(),
+            clients: Clients::default(),
+            clock,
+            hook,
+            process: fastrand::u64(..),
+            copies: Semaphore::new(MAX_CONCURRENT_COPIES),
             registrar: Registrar::new(&config.namesrv_addrs),
             pulls: pull::Limits::default(),
             lookups: Lookups::new(keys),
@@ -102,6 +140,19 @@ impl Broker {
         broker.spawn(broker.clone().register());
         broker.spawn(broker.clone().mark_anchors());
         broker.spawn(broker.clone().trim_log());
+        broker.spawn(broker.clone().fire_timers());
+        broker.spawn(broker.clone().check_transactions());
+        broker.spawn(broker.clone().expire_locks());
+        let listener = Arc::downgrade(&broker);
+        broker.replicator.listen(Box::new(move |reply| {
+            let listener = listener.upgrade();
+            Box::pin(async move {
+                match listener {
+                    Some(broker) => broker.push_reply(&reply).await,
+                    None => false,
+                }
+            })
+        }));
         broker
     }
 
@@ -114,7 +165,7 @@ impl Broker {
         tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task));
     }
 
-    async fn control(&self, request: &Command) -> Handled {
+    async fn control(&self, request: &Command, connection: &Arc<Connection>) -> Handled {
         match request.code {
             request::QUERY_CONSUMER_OFFSET => self.consumer_offset(request).await,
             request::GET_MIN_OFFSET | request::GET_MAX_OFFSET => self.queue_bound(request).await,
@@ -123,7 +174,17 @@ impl Broker {
             request::QUERY_MESSAGE => self.messages_by_key(request).await,
             request::VIEW_MESSAGE_BY_ID => self.message_by_id(request).await,
             request::GET_CONSUMER_LIST_BY_GROUP => self.consumer_list(request),
-            request::CHECK_CLIENT_CONFIG => heartbeat::check_subscription(request),
+            request::CHECK_CLIENT_CONFIG => self.check_subscription(request),
+            request::REGISTER_FILTER_SERVER | request::REGISTER_MESSAGE_FILTER_CLASS => {
+                Err(filters::no_classes())
+            }
+            request::CONSUMER_SEND_MSG_BACK => self.send_back(request).await,
+            request::SEND_REPLY_MESSAGE | request::SEND_REPLY_MESSAGE_V2 => {
+                self.send_reply(request, connection).await
+            }
+            request::RECALL_MESSAGE => self.recall(request).await,
+            request::INVOKE_BROKER_TO_RESET_OFFSET => self.reset_offsets(request).await,
+            request::UPDATE_AND_GET_GROUP_FORBIDDEN => self.forbid_group(request).await,
             request::UPDATE_AND_CREATE_TOPIC => self.put_topic(request).await,
             request::DELETE_TOPIC_IN_BROKER => self.delete_topic(request).await,
             request::GET_TOPIC_CONFIG => self.topic_config(request).await,
@@ -171,16 +232,22 @@ impl Handler for Broker {
             request::PULL_MESSAGE | request::LITE_PULL_MESSAGE => self.pull(&request, reply),
             request::UPDATE_CONSUMER_OFFSET => self.update_offset(&request, reply).await,
             request::HEART_BEAT => self.heartbeat(&request, reply).await,
-            request::UNREGISTER_CLIENT => answer(reply, self.unregister(&request)),
+            request::END_TRANSACTION => self.end_transaction(&request, reply).await,
+            request::LOCK_BATCH_MQ => self.lock_queues(&request, reply).await,
+            request::UNLOCK_BATCH_MQ => self.unlock_queues(&request, reply).await,
+            request::UNREGISTER_CLIENT => {
+                let handled = self.unregister(&request, reply.connection());
+                answer(reply, handled);
+            }
             _ => {
                 let header_bytes = request
                     .fields
                     .iter()
                     .map(|(key, value)| key.len() + value.len());
                 let size = request.body.len() + header_bytes.sum::<usize>();
-                let broker = self.clone();
-                self.answer_later(size, reply, async move { broker.control(&request).await })
-                    .await;
+                let (broker, connection) = (self.clone(), reply.connection().clone());
+                let work = async move { broker.control(&request, &connection).await };
+                self.answer_later(size, reply, work).await;
             }
         }
     }
@@ -191,6 +258,7 @@ impl Handler for Broker {
 
     fn disconnected(self: &Arc<Self>, connection: ConnectionId) {
         self.connections.fetch_sub(1, Ordering::Relaxed);
+        self.clients.remove(connection, |_| true);
         self.announce_changes(self.consumers.remove_connection(connection));
     }
 }
@@ -214,6 +282,7 @@ impl From<Refused> for Refusal {
             Refused::NotWritable => response::NO_PERMISSION,
             Refused::NoSuchQueue { .. } => response::INVALID_PARAMETER,
             Refused::Malformed(_) => response::MESSAGE_ILLEGAL,
+            Refused::Overtaken => response::ILLEGAL_OPERATION,
         };
         Self::new(code, refused.to_string())
     }
@@ -221,6 +290,10 @@ impl From<Refused> for Refusal {
 
 fn invalid(cause: impl Into<String>) -> Refusal {
     Refusal::new(response::INVALID_PARAMETER, cause)
+}
+
+fn illegal(cause: impl ToString) -> Refusal {
+    Refusal::new(response::MESSAGE_ILLEGAL, cause.to_string())
 }
 
 fn bad_name(cause: Malformed) -> Refusal {

@@ -8,12 +8,14 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::catalog::{FoundQueue, QueueName, find_topic, group_field};
-use super::heartbeat::tag_filter;
+use super::filters::no_classes;
 use super::{Broker, Handled, answer, forbidden, unreadable};
+use crate::hook::Message;
 use crate::protocol::codes::response;
+use crate::protocol::message::{names, record};
 use crate::protocol::{Command, Refusal, perm};
 use crate::remoting::{Connection, Reply};
-use crate::state::{Fetch, Image, Refused, TagFilter};
+use crate::state::{Fetch, Filter, Image, Refused};
 
 const MAX_OPEN_PULLS: usize = 100_000;
 /// Bounds the memory of responses that are being built.
@@ -50,10 +52,12 @@ struct Pull {
     max_count: usize,
     max_bytes: usize,
     /// A missing subscription is reported only if the group and topic exist.
-    filter: Result<Arc<TagFilter>, Refusal>,
+    filter: Result<Arc<Filter>, Refusal>,
     broadcast: bool,
     /// An offset to commit that could not be noted on arrival.
     commit: Option<u64>,
+    /// How far the consumer has got, if it says.
+    consumed: Option<u64>,
     hold_until: Instant,
 }
 
@@ -90,9 +94,12 @@ impl Broker {
         let queue = QueueName::from_fields(fields)?;
         let flags: i32 = fields.optional("sysFlag")?.unwrap_or(0);
         if flags & flag::CLASS_FILTER != 0 {
+            return Err(no_classes());
+        }
+        if names::is_light_queue(&queue.topic) && !self.config.light_queues {
             return Err(Refusal::new(
-                response::SYSTEM_ERROR,
-                "class filters are not supported",
+                response::TOPIC_NOT_EXIST,
+                "this broker has no light queues (enableLmq)",
             ));
         }
         // Go's pull consumer asks for 0 by default, and RocketMQ gives it one.
@@ -103,13 +110,9 @@ impl Broker {
 
         let (filter, broadcast) = if flags & flag::HAS_SUBSCRIPTION != 0 {
             let kind = fields.get("expressionType").unwrap_or_default();
-            (
-                Ok(tag_filter(
-                    kind,
-                    fields.get("subscription").unwrap_or_default(),
-                )?),
-                false,
-            )
+            let expression = fields.get("subscription").unwrap_or_default();
+            let broadcast = self.consumers.broadcasts(group, connection.id());
+            (Ok(self.filter(kind, expression)?), broadcast)
         } else {
             let version = fields.optional("subVersion")?.unwrap_or(0);
             self.consumers
@@ -121,9 +124,9 @@ impl Broker {
             _ if self.config.long_polling => Duration::from_millis(asked_hold.max(0) as u64),
             _ => self.config.short_polling_time,
         };
-        let commit = fields
+        let consumed = fields
             .optional::<i64>("commitOffset")?
-            .filter(|_| flags & flag::COMMIT_OFFSET != 0);
+            .and_then(|offset| u64::try_from(offset).ok());
         Ok(Pull {
             group: group.to_owned(),
             queue,
@@ -134,7 +137,8 @@ impl Broker {
                 .min(self.config.max_pull_bytes),
             filter,
             broadcast,
-            commit: commit.and_then(|offset| offset.try_into().ok()),
+            commit: consumed.filter(|_| flags & flag::COMMIT_OFFSET != 0),
+            consumed: consumed.filter(|&offset| offset > 0),
             hold_until: Instant::now() + hold.min(MAX_HOLD),
         })
     }
@@ -162,7 +166,7 @@ impl Broker {
                 pull.group
             )));
         }
-        let find = |image: &Image| readable_queue(image, &pull.queue);
+        let find = |image: &Image| readable_queue(image, &pull.group, &pull.queue);
         let mut queue = self.look_up(find).await?;
         let filter = pull.filter.as_ref().map_err(Refusal::clone)?;
         if let Some(offset) = pull.commit {
@@ -206,6 +210,16 @@ impl Broker {
             if key != queue.key {
                 return Err(Refused::NoSuchTopic.into());
             }
+            if !pull.broadcast
+                && let Some(target) = self
+                    .follow_reset(&pull.group, key, offset, pull.consumed)
+                    .await?
+            {
+                return Ok(Command {
+                    remark: Some(format!("the group's offset has been reset to {target}")),
+                    ..respond(response::PULL_OFFSET_MOVED, target, &bounds)
+                });
+            }
             if offset < bounds.start {
                 return Ok(moved(bounds.start, &bounds));
             }
@@ -225,6 +239,11 @@ impl Broker {
                 };
                 offset = fetched.next_offset;
                 if !fetched.records.is_empty() {
+                    if let Some(hook) = &self.hook {
+                        for (record, _) in record::split(&fetched.records).flatten() {
+                            hook.on_consume(&pull.group, &Message::of(&record));
+                        }
+                    }
                     return Ok(
                         respond(response::SUCCESS, offset, &bounds).with_body(fetched.records)
                     );
@@ -241,12 +260,16 @@ impl Broker {
             }
             held = true;
             if Instant::now() < pull.hold_until {
+                let leaving = async {
+                    self.leaving.cancelled().await;
+                    sleep(HOLD_WHILE_LEAVING).await;
+                };
                 tokio::select! {
-                                    () = arrival => continue,
-                                    () = sleep_until(pull.hold_until) => {}
-                                    () = async { self.leaving.cancelled().await; sleep(HOLD_WHILE_LEAVING).await } => {}
-                () = connection.reading_ended() => {}
-                                }
+                    () = arrival => continue,
+                    () = sleep_until(pull.hold_until) => {}
+                    () = leaving => {}
+                    () = connection.reading_ended() => {}
+                }
             }
             let code = match offset == pull.offset as u64 {
                 true => response::PULL_NOT_FOUND,
@@ -257,7 +280,16 @@ impl Broker {
     }
 }
 
-fn readable_queue(image: &Image, name: &QueueName) -> Result<FoundQueue, Refusal> {
+fn readable_queue(image: &Image, group: &str, name: &QueueName) -> Result<FoundQueue, Refusal> {
+    if !image.state.may_read(group, &name.topic) {
+        return Err(forbidden(format!(
+            "the group {group:?} is forbidden to read the topic {:?}",
+            name.topic
+        )));
+    }
+    if names::is_light_queue(&name.topic) {
+        return name.find(image);
+    }
     let settings = &find_topic(&image.state, &name.topic)?.settings;
     if settings.perm & perm::READ == 0 {
         return Err(forbidden(format!(

@@ -45,11 +45,11 @@ fn choose_trim(
     // One node that something else has filled must not cost the others their messages.
     let forced = config.clean_forcibly && census.needed_percent() > config.disk_force_percent;
     match expired {
-        Some(mark) if due || forced => Some(Trim::Expired(mark.index())),
+        Some(mark) if due || forced => Some(Trim::Expired(mark.end.index())),
         _ => anchors
             .first()
             .filter(|_| forced)
-            .map(|mark| Trim::Forced(mark.index())),
+            .map(|mark| Trim::Forced(mark.end.index())),
     }
 }
 
@@ -79,7 +79,7 @@ impl Broker {
                 continue;
             }
             let state = self.machine.view().state.clone();
-            let size = tokio::task::spawn_blocking(move || codec::encode(&state).len()).await;
+            let size = tokio::task::spawn_blocking(move || codec::encoded_len(&state)).await;
             spacing = LOG_BYTES_PER_ANCHOR_BYTE * size.unwrap_or(0) as u64;
             let millis = census.heard.iter().map(|health| health.clock_millis).max();
             if let Some(millis) = millis.filter(|_| end - last >= spacing) {
@@ -108,6 +108,9 @@ impl Broker {
                     continue;
                 }
                 Some(Trim::Forced(index)) => {
+                    if !self.trims_can_free_space().await {
+                        continue;
+                    }
                     let used = census.needed_percent();
                     tracing::warn!(
                         "deleting messages before fileReservedTime: a disk is {used}% full (cleanFileForciblyEnable)"
@@ -116,8 +119,40 @@ impl Broker {
                 }
                 None => continue,
             };
-            let _ = self.change(Operation::Trim { index }).await;
+            self.trim_to(&anchors, index).await;
         }
+    }
+
+    /// While messages wait, goes anchor by anchor, so that few lie in the log twice at a time.
+    async fn trim_to(&self, anchors: &[AnchorMark], index: u64) {
+        let any_waiting = self.machine.view().state.parked.all().next().is_some();
+        let first = if any_waiting { 0 } else { index };
+        for mark in anchors
+            .iter()
+            .filter(|mark| (first..=index).contains(&mark.end.index()))
+        {
+            let trim = Operation::Trim {
+                index: mark.end.index(),
+            };
+            if !self.carry_past(mark.end.position).await || self.change(trim).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// If most of the log is messages that wait, a trim would only copy them round.
+    async fn trims_can_free_space(&self) -> bool {
+        let (parked, kept) = {
+            let image = self.machine.view();
+            (
+                image.state.parked.clone(),
+                image.end.position - image.state.trimmed.position,
+            )
+        };
+        let sum = move || parked.all().map(|(_, it)| u64::from(it.len)).sum::<u64>();
+        tokio::task::spawn_blocking(sum)
+            .await
+            .is_ok_and(|waiting| waiting <= kept / 2)
     }
 
     fn leaders_census(&self) -> Option<Census> {

@@ -1,15 +1,16 @@
 //! Reports: this node's standing, a topic's queues, a group's progress.
 
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
-use super::catalog::{FoundQueue, find_topic, group_field, topic_field};
+use super::catalog::{FoundQueue, group_field, topic_field};
 use super::{Broker, Handled};
 use crate::config::Mode;
 use crate::protocol::Command;
 use crate::protocol::body::{KvTable, MessageQueue};
 use crate::protocol::json::object_keyed_map;
 use crate::replication::Standing;
-use crate::state::{Image, Topic};
+
 use crate::store::log::Boundary;
 
 impl Broker {
@@ -60,9 +61,7 @@ impl Broker {
 
     pub(super) async fn topic_stats(&self, request: &Command) -> Handled {
         let name = topic_field(&request.fields)?;
-        let queues = self.look_up_latest(|image| {
-            Ok(self.queues_of(image, name, find_topic(&image.state, name)?))
-        });
+        let queues = self.look_up_latest(|image| self.queues_of(image, name));
         let mut rows = Vec::new();
         for (label, queue) in queues.await? {
             let updated = self
@@ -91,11 +90,14 @@ impl Broker {
                 .state
                 .topics
                 .iter()
-                .filter(|(name, topic)| match only {
-                    Some(only) => only == *name,
-                    None => consumed.contains(&topic.id),
-                });
-            let queues = topics.flat_map(|(name, topic)| self.queues_of(image, name, topic));
+                .filter(|(_, topic)| consumed.contains(&topic.id));
+            let topics: Vec<_> = match only {
+                Some(only) => vec![only],
+                None => topics.map(|(name, _)| name.as_str()).collect(),
+            };
+            let queues = topics
+                .into_iter()
+                .flat_map(|name| self.queues_of(image, name).unwrap_or_default());
             let with_offset = |(label, queue): (_, FoundQueue)| {
                 (label, image.state.offset(group, queue.key), queue)
             };
@@ -114,26 +116,8 @@ impl Broker {
         }
         Ok(offset_table(rows))
     }
-
-    fn queues_of(
-        &self,
-        image: &Image,
-        name: &str,
-        topic: &Topic,
-    ) -> Vec<(MessageQueue, FoundQueue)> {
-        let queue = |queue_id| {
-            let label = MessageQueue {
-                topic: name.to_owned(),
-                broker_name: self.config.broker_name.clone(),
-                queue_id,
-            };
-            let (key, bounds) = (topic.key(queue_id), image.bounds(topic, queue_id));
-            (label, FoundQueue { key, bounds })
-        };
-        (0..topic.settings.queue_count()).map(queue).collect()
-    }
 }
 
-fn offset_table(rows: Vec<(MessageQueue, Value)>) -> Command {
+pub fn offset_table(rows: Vec<(MessageQueue, impl Serialize)>) -> Command {
     Command::success().with_body(format!(r#"{{"offsetTable":{}}}"#, object_keyed_map(rows)))
 }

@@ -14,6 +14,25 @@ const CLUSTER_TOPIC_QUEUES: u32 = 16;
 /// RocketMQ has a fourth bit, for priority, that nothing reads.
 const MAX_PERM: u32 = 15;
 
+pub const MESSAGE_TYPE_ATTRIBUTE: &str = "message.type";
+/// The attributes that say how a topic behaves, with the values that keelmq can honour.
+const KNOWN_ATTRIBUTES: [(&str, &[&str]); 4] = [
+    (DEDUPLICATE_ATTRIBUTE, &["true", "false"]),
+    (
+        MESSAGE_TYPE_ATTRIBUTE,
+        &[
+            "UNSPECIFIED",
+            "NORMAL",
+            "FIFO",
+            "DELAY",
+            "TRANSACTION",
+            "MIXED",
+        ],
+    ),
+    ("queue.type", &["SimpleCQ"]),
+    ("cleanup.policy", &["DELETE"]),
+];
+
 fn topic_config(name: &str, settings: &TopicSettings) -> TopicConfig {
     TopicConfig {
         topic_name: name.to_owned(),
@@ -97,14 +116,17 @@ fn requested_settings(
             "{queues} queues are over the limit of {MAX_QUEUES_PER_TOPIC} per topic"
         )));
     }
-    if let Some(value) = settings.attributes.get(DEDUPLICATE_ATTRIBUTE)
-        && !settings.deduplicates()
-        && !value.eq_ignore_ascii_case("false")
-    {
-        return Err(invalid(format!(
-            "the attribute {DEDUPLICATE_ATTRIBUTE} must be true or false, not {:?}",
-            clip(value)
-        )));
+    for (name, choices) in KNOWN_ATTRIBUTES {
+        if let Some(value) = settings.attributes.get(name)
+            && !choices
+                .iter()
+                .any(|choice| choice.eq_ignore_ascii_case(value))
+        {
+            let (choices, value) = (choices.join(" or "), clip(value));
+            return Err(invalid(format!(
+                "the attribute {name} must be {choices}, not {value:?}"
+            )));
+        }
     }
     if settings.perm > MAX_PERM {
         return Err(invalid(format!(
@@ -118,6 +140,11 @@ fn requested_settings(
 impl Broker {
     pub(super) async fn put_topic(&self, request: &Command) -> Handled {
         let name = own_topic(&request.fields)?;
+        if names::is_light_queue(name) {
+            return Err(invalid(
+                "a light queue has no settings; its first message creates it",
+            ));
+        }
         let settings = self.look_up_latest(|image| {
             let old = image
                 .state
@@ -203,17 +230,38 @@ impl Broker {
             Some(settings) => self.change(Operation::PutTopic { name, settings }).await?,
             None => self.change(Operation::DeleteTopic { name }).await?,
         }
+        let levels = config.delay_levels.len() as u32;
+        for (name, queues) in [
+            (names::SCHEDULE_TOPIC, levels),
+            (names::HALF_TOPIC, 1),
+            (names::ABANDONED_TOPIC, 1),
+        ] {
+            self.ensure_system_topic(name, queues).await?;
+        }
         let named = [
+            (
+                true,
+                &names::reply_topic(&config.cluster_name),
+                1,
+                perm::READ_WRITE,
+            ),
+            (
+                config.trace_topic,
+                &config.trace_topic_name,
+                1,
+                perm::READ_WRITE,
+            ),
             (
                 config.cluster_topic,
                 &config.cluster_name,
                 CLUSTER_TOPIC_QUEUES,
+                all,
             ),
-            (config.broker_topic, &config.broker_name, 1),
+            (config.broker_topic, &config.broker_name, 1, all),
         ];
-        for (enabled, name, queues) in named {
+        for (enabled, name, queues, perm) in named {
             if enabled && names::check_topic(name).is_ok() {
-                self.ensure_topic(name, TopicSettings::plain(queues, all))
+                self.ensure_topic(name, TopicSettings::plain(queues, perm))
                     .await?;
             }
         }

@@ -50,7 +50,7 @@ pub async fn broker(args: BrokerArgs) -> anyhow::Result<()> {
     if args.check {
         return print_settings(&config.effective());
     }
-    server::run_broker(config, signals::listen()?).await
+    server::run_broker(config, None, signals::listen()?).await
 }
 
 pub fn show_warnings<T>(loaded: Loaded<T>) -> T {

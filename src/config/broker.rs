@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::address::Address;
 use super::address::{self, ALL_INTERFACES, Addresses, Host, Ip};
 use super::kinds::{Choice, FLAG, INT_MAX, Kind, MILLIS, MILLIS_OR_ZERO, Name, Number, SECONDS};
-use super::kinds::{Hours, HoursOfDay, OrEmpty};
+use super::kinds::{DelayLevels, Hours, HoursOfDay, OrEmpty};
 use super::leftovers::{self, Role};
 use super::path::{LocalPath, under_home};
 use super::raft::{self, RaftConfig};
@@ -106,6 +106,28 @@ settings! {
         max_pull_count: u32 = "maxTransferCountOnMessageInMemory", Number(1, INT_MAX), 32;
         /// The reply is one frame, like a send.
         max_pull_bytes: usize = "maxTransferBytesOnMessageInMemory", Number(1, 15 * MIB), 256 * KIB;
+
+        lock_lifetime: Duration = "rebalanceLockMaxLiveTime", MILLIS, Duration::from_secs(60);
+        /// Never empty.
+        delay_levels: Vec<Duration> = "messageDelayLevel", DelayLevels, DelayLevels::usual();
+        timers: bool = "timerWheelEnable", FLAG, true;
+        max_timer_delay: Duration = "timerMaxDelaySec", SECONDS, Duration::from_secs(3 * 86_400);
+        max_pending_timers: usize = "maxPendingTimers", Number(1, 10_000_000), 1_000_000;
+        recall: bool = "recallMessageEnable", FLAG, false;
+        reject_transactions: bool = "rejectTransactionMessage", FLAG, false;
+        first_check_after: Duration = "transactionTimeOut", MILLIS_OR_ZERO, Duration::from_secs(6);
+        check_interval: Duration = "transactionCheckInterval", MILLIS, Duration::from_secs(30);
+        max_checks: u32 = "transactionCheckMax", Number(0, INT_MAX), 15;
+        max_open_transactions: usize = "maxOpenTransactions", Number(1, 1_000_000), 100_000;
+        store_replies: bool = "storeReplyMessageEnable", FLAG, true;
+        sql_filters: bool = "enablePropertyFilter", FLAG, false;
+        light_queues: bool = "enableLmq", FLAG, false;
+        multi_dispatch: bool = "enableMultiDispatch", FLAG, false;
+        max_light_queues: usize = "maxLmqConsumeQueueNum", Number(1, 1_000_000), 20_000;
+        /// Whether clients that have tracing on should trace this broker's messages.
+        trace_on: bool = "traceOn", FLAG, true;
+        trace_topic: bool = "traceTopicEnable", FLAG, false;
+        trace_topic_name: String = "msgTraceTopicName", Name, "RMQ_SYS_TRACE_TOPIC".to_owned();
     }
     given mode: Mode;
 }

@@ -198,3 +198,59 @@ impl Kind<Vec<u32>> for HoursOfDay {
             .join(";")
     }
 }
+
+/// Times with units, between blanks or list separators.
+pub struct DelayLevels;
+
+const MAX_DELAY_LEVELS: usize = 1024;
+const DELAY_UNITS: [(&str, u64); 5] = [
+    ("d", 86_400_000),
+    ("h", 3_600_000),
+    ("m", 60_000),
+    ("s", 1000),
+    ("ms", 1),
+];
+
+impl DelayLevels {
+    pub fn usual() -> Vec<Duration> {
+        let minutes = (1..=10)
+            .chain([20, 30, 60, 120])
+            .map(|minutes| minutes * 60);
+        let seconds = [1, 5, 10, 30].into_iter().chain(minutes);
+        seconds.map(Duration::from_secs).collect()
+    }
+}
+
+impl Kind<Vec<Duration>> for DelayLevels {
+    fn parse(&self, text: &str) -> Result<Vec<Duration>, String> {
+        let level = |word: &str| {
+            let (count, unit) = word.split_at(word.find(|c: char| !c.is_ascii_digit())?);
+            let (_, millis) = DELAY_UNITS
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
+            Some(Duration::from_millis(
+                u64::from(count.parse::<u32>().ok()?) * millis,
+            ))
+        };
+        let words = items(text).flat_map(|item| item.split(is_padding));
+        let levels: Option<Vec<_>> = words.filter(|word| !word.is_empty()).map(level).collect();
+        levels
+            .filter(|levels| (1..=MAX_DELAY_LEVELS).contains(&levels.len()))
+            .ok_or_else(|| {
+                let what =
+                    format!("1 to {MAX_DELAY_LEVELS} times in ms, s, m, h or d, such as 1s 5s 1m");
+                expected(what, text)
+            })
+    }
+
+    fn show(&self, levels: &Vec<Duration>) -> String {
+        let word = |level: &Duration| {
+            let millis = level.as_millis() as u64;
+            let (name, unit) = DELAY_UNITS
+                .iter()
+                .find(|(_, unit)| millis.is_multiple_of(*unit))?;
+            Some(format!("{}{name}", millis / unit))
+        };
+        levels.iter().filter_map(word).collect::<Vec<_>>().join(" ")
+    }
+}

@@ -17,7 +17,11 @@ pub mod request {
     pub const VIEW_MESSAGE_BY_ID: i32 = 33;
     pub const HEART_BEAT: i32 = 34;
     pub const UNREGISTER_CLIENT: i32 = 35;
+    pub const CONSUMER_SEND_MSG_BACK: i32 = 36;
+    pub const END_TRANSACTION: i32 = 37;
     pub const GET_CONSUMER_LIST_BY_GROUP: i32 = 38;
+    pub const LOCK_BATCH_MQ: i32 = 41;
+    pub const UNLOCK_BATCH_MQ: i32 = 42;
     pub const CHECK_CLIENT_CONFIG: i32 = 46;
     pub const UPDATE_AND_CREATE_SUBSCRIPTIONGROUP: i32 = 200;
     pub const GET_ALL_SUBSCRIPTIONGROUP_CONFIG: i32 = 201;
@@ -25,11 +29,18 @@ pub mod request {
     pub const DELETE_SUBSCRIPTIONGROUP: i32 = 207;
     pub const GET_CONSUME_STATS: i32 = 208;
     pub const DELETE_TOPIC_IN_BROKER: i32 = 215;
+    pub const INVOKE_BROKER_TO_RESET_OFFSET: i32 = 222;
+    pub const REGISTER_FILTER_SERVER: i32 = 301;
+    pub const REGISTER_MESSAGE_FILTER_CLASS: i32 = 302;
     pub const SEND_MESSAGE_V2: i32 = 310;
     pub const SEND_BATCH_MESSAGE: i32 = 320;
+    pub const SEND_REPLY_MESSAGE: i32 = 324;
+    pub const SEND_REPLY_MESSAGE_V2: i32 = 325;
     pub const GET_TOPIC_CONFIG: i32 = 351;
     pub const GET_SUBSCRIPTIONGROUP_CONFIG: i32 = 352;
+    pub const UPDATE_AND_GET_GROUP_FORBIDDEN: i32 = 353;
     pub const LITE_PULL_MESSAGE: i32 = 361;
+    pub const RECALL_MESSAGE: i32 = 370;
 
     /// keelmq's own: members of a Raft group, and its lead.
     pub const MANAGE_GROUP: i32 = 9100;
@@ -55,7 +66,10 @@ pub mod request {
     pub const BROKER_HEARTBEAT: i32 = 904;
 
     // From a broker to a client.
+    pub const CHECK_TRANSACTION_STATE: i32 = 39;
     pub const NOTIFY_CONSUMER_IDS_CHANGED: i32 = 40;
+    pub const RESET_CONSUMER_CLIENT_OFFSET: i32 = 220;
+    pub const PUSH_REPLY_MESSAGE_TO_CLIENT: i32 = 326;
 
     /// Whether the request carries messages to store.
     pub fn is_send(code: i32) -> bool {
@@ -81,4 +95,5 @@ pub mod response {
     pub const SUBSCRIPTION_NOT_LATEST: i32 = 25;
     pub const SUBSCRIPTION_GROUP_NOT_EXIST: i32 = 26;
     pub const INVALID_PARAMETER: i32 = 29;
+    pub const ILLEGAL_OPERATION: i32 = 604;
 }

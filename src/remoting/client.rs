@@ -1,14 +1,12 @@
 //! One connection to a name server or a broker, shared by concurrent calls.
 
-use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering};
+
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tokio::sync::oneshot;
+
 use tokio::time;
 use tokio_util::sync::DropGuard;
 
@@ -31,16 +29,12 @@ pub enum ClientError {
     Oversized(#[from] OversizedFrame),
 }
 
-/// Calls that await their response, by opaque.
-type Calls = Mutex<HashMap<i32, oneshot::Sender<Command>>>;
-
 /// Never reconnects: once closed, it stays so. Dropping it closes the connection.
 #[derive(Debug)]
 pub struct Client {
     addr: String,
     connection: Arc<Connection>,
-    calls: Arc<Calls>,
-    next_opaque: AtomicI32,
+
     _close_on_drop: DropGuard,
 }
 
@@ -55,49 +49,25 @@ impl Client {
                 addr: addr.into(),
                 cause,
             })?;
-        let calls = Arc::<Calls>::default();
-        tokio::spawn(run_reader(
-            reader,
-            Arc::clone(&connection),
-            Arc::clone(&calls),
-        ));
+        tokio::spawn(run_reader(reader, Arc::clone(&connection)));
         Ok(Self {
             addr: addr.into(),
             connection,
-            calls,
-            next_opaque: AtomicI32::new(0),
+
             _close_on_drop: close_on_drop,
         })
     }
 
     /// Returns the response, whatever its code. After an error the request's fate is unknown.
-    pub async fn call(
-        &self,
-        mut request: Command,
-        timeout: Duration,
-    ) -> Result<Command, ClientError> {
-        request.opaque = self.next_opaque.fetch_add(1, Ordering::Relaxed) & i32::MAX;
-        let (sender, response) = oneshot::channel();
-        self.calls.lock().insert(request.opaque, sender);
-        let _forget = ForgetCall {
-            calls: &self.calls,
-            opaque: request.opaque,
-        };
-
-        let exchange = async {
-            self.connection.writable().await;
-            self.connection.enqueue(&request)?;
-            tokio::select! {
-                biased;
-                Ok(response) = response => Ok(response),
-                () = self.closed() => Err(ClientError::Closed { addr: self.addr.clone() }),
-            }
-        };
-        let timed_out = |_| ClientError::Timeout {
-            addr: self.addr.clone(),
-            waited: timeout,
-        };
-        time::timeout(timeout, exchange).await.map_err(timed_out)?
+    pub async fn call(&self, request: Command, timeout: Duration) -> Result<Command, ClientError> {
+        let addr = || self.addr.clone();
+        match time::timeout(timeout, self.connection.call(request)).await {
+            Ok(response) => response?.ok_or_else(|| ClientError::Closed { addr: addr() }),
+            Err(_) => Err(ClientError::Timeout {
+                addr: addr(),
+                waited: timeout,
+            }),
+        }
     }
 
     pub fn is_closed(&self) -> bool {
@@ -109,37 +79,22 @@ impl Client {
     }
 }
 
-/// Removes a call's entry however the call ends, cancellation included.
-struct ForgetCall<'a> {
-    calls: &'a Calls,
-    opaque: i32,
-}
-
-impl Drop for ForgetCall<'_> {
-    fn drop(&mut self) {
-        self.calls.lock().remove(&self.opaque);
-    }
-}
-
-async fn run_reader(mut reader: FrameReader, connection: Arc<Connection>, calls: Arc<Calls>) {
+async fn run_reader(mut reader: FrameReader, connection: Arc<Connection>) {
     tokio::select! {
         () = connection.closed() => {}
-        Err(error) = deliver_responses(&mut reader, &calls) => {
+        Err(error) = deliver_responses(&mut reader, &connection) => {
             tracing::debug!(peer = %connection.peer_addr(), %error, "cannot read");
             connection.close();
         }
     }
 }
 
-async fn deliver_responses(reader: &mut FrameReader, calls: &Calls) -> io::Result<()> {
+async fn deliver_responses(reader: &mut FrameReader, connection: &Connection) -> io::Result<()> {
     while reader.fill().await? {
         while let Some(command) = reader.buffered().map_err(io::Error::other)? {
             // A server's own requests are notices for consumers that have joined a group.
-            if command.is_response()
-                && let Some(caller) = calls.lock().remove(&command.opaque)
-            {
-                // The caller may have given up this instant.
-                let _ = caller.send(command);
+            if command.is_response() {
+                connection.take_response(command);
             }
         }
     }

@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::calls::Calls;
 use super::reader::FrameReader;
 use crate::protocol::Command;
 use crate::protocol::frame::MAX_FRAME_BYTES;
@@ -37,6 +38,12 @@ impl ConnectionId {
     }
 }
 
+impl From<ConnectionId> for u64 {
+    fn from(id: ConnectionId) -> Self {
+        id.0
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("a frame of {0} bytes is over the limit of {MAX_FRAME_BYTES}")]
 pub struct OversizedFrame(usize);
@@ -46,6 +53,7 @@ pub struct Connection {
     id: ConnectionId,
     peer_addr: SocketAddr,
     flow: Mutex<Flow>,
+    pub(super) calls: Calls,
     /// Wakes the writer.
     frames_queued: Notify,
     /// Wakes those who wait for a count in `flow` to fall.
@@ -80,6 +88,7 @@ impl Connection {
             // A dual-stack listener reports IPv4 peers as mapped IPv6 addresses.
             peer_addr: SocketAddr::new(peer_addr.ip().to_canonical(), peer_addr.port()),
             flow: Mutex::default(),
+            calls: Calls::default(),
             frames_queued: Notify::new(),
             flow_eased: Notify::new(),
             reading_ended: closed.child_token(),

@@ -4,6 +4,7 @@
 //! it into the connection's outbound buffer, and the writer hands the kernel all that has gathered
 //! there, so a burst of responses costs one system call.
 
+mod calls;
 mod client;
 mod connection;
 mod reader;

@@ -172,8 +172,7 @@ async fn read_requests<H: Handler>(
         while let Some(frame) = reader.buffered().transpose() {
             connection.has_room().await;
             match frame {
-                // We only send one-way requests, so no response is awaited.
-                Ok(command) if command.is_response() => {}
+                Ok(command) if command.is_response() => connection.take_response(command),
                 Ok(request) => {
                     let reply =
                         Reply::new(connection, request.opaque, request.flag, request.encoding);

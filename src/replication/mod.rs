@@ -11,6 +11,7 @@ pub mod single;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -42,9 +43,17 @@ pub trait Replicator: Send + Sync {
     /// The number of another node that is up and not stopping.
     fn staying(&self) -> Option<u32>;
 
+    /// Offers a note to the listener on each other node. Returns whether one took it.
+    fn tell_others(&self, note: Bytes) -> BoxFuture<'_, bool>;
+
+    /// Sets this node's listener, once.
+    fn listen(&self, listener: NoteListener);
+
     /// Stops appending and applying.
     fn shutdown(&self) -> BoxFuture<'_, ()>;
 }
+
+pub type NoteListener = Box<dyn Fn(Bytes) -> BoxFuture<'static, bool> + Send + Sync>;
 
 /// Nodes go by their numbers in `dLegerPeers`.
 #[derive(Clone, Debug, Serialize, Deserialize)]

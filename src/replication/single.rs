@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
@@ -10,7 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::health::{SAMPLE_INTERVAL, Vitals};
 use super::{
-    Census, GroupChange, Progress, Replicator, Role, Sealer, Standing, Submission, WriteError,
+    Census, GroupChange, NoteListener, Progress, Replicator, Role, Sealer, Standing, Submission,
+    WriteError,
 };
 use crate::config::FlushMode;
 use crate::env::Env;
@@ -179,6 +181,12 @@ impl Replicator for SingleNode {
     fn staying(&self) -> Option<u32> {
         None
     }
+
+    fn tell_others(&self, _: Bytes) -> BoxFuture<'_, bool> {
+        Box::pin(async { false })
+    }
+
+    fn listen(&self, _: NoteListener) {}
 
     fn shutdown(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {

@@ -2,20 +2,21 @@
 
 use std::io;
 
-use super::dedup::{Fingerprint, Placement};
+use super::append::{Records, Slots};
 use super::entry::Entry;
-use super::{AnchorMark, Done, Operation, Outcome, Refused, State, Topic, TopicSettings};
-use crate::protocol::message::properties;
-use crate::protocol::message::record::{self, Record};
-use crate::store::log::{Extent, Frame, Position};
-use crate::store::queue::{QueueKey, Slot};
+use super::model::remove_where;
+use super::{AnchorMark, Done, Operation, Outcome, State, Topic, TopicSettings, light};
+use crate::store::log::Frame;
+use crate::store::queue::QueueKey;
 
 /// What applying an entry asks of its surroundings.
 #[derive(Default)]
 pub struct Effects {
     /// One for each operation.
     pub outcomes: Vec<Outcome>,
-    pub slots: Vec<(QueueKey, u64, Slot)>,
+    pub slots: Slots,
+    /// Queues whose held pulls should look again, besides those that got slots.
+    pub stirred: Vec<QueueKey>,
     /// The state after this entry is an anchor.
     pub anchor: bool,
 }
@@ -28,38 +29,25 @@ impl State {
         let mut effects = Effects::default();
         self.mix(frame.payload.crc().into());
         self.recent_sends.expire(entry.millis);
-        for (operation, records) in entry.operations {
-            let mut outcome = Ok(Done::Changed);
-            match operation {
-                Operation::Append => {
-                    let position = frame.payload_position() + records.start as u64;
-                    let kept = effects.slots.len();
-                    outcome = self.append(
-                        &payload[records],
-                        position,
-                        entry.millis,
-                        &mut effects.slots,
-                    );
-                    if !matches!(outcome, Ok(Done::Stored(_))) {
-                        effects.slots.truncate(kept);
-                    }
+        for (operation, range) in entry.operations {
+            let records = Records {
+                position: frame.payload_position() + range.start as u64,
+                bytes: &payload[range],
+                millis: entry.millis,
+            };
+            let (first_slot, dispatches) = (effects.slots.len(), operation.dispatches());
+            let outcome = self.perform(operation, records, frame, &mut effects);
+            match outcome {
+                Ok(Done::Stored(_)) if dispatches => {
+                    self.light.dispatch(records, first_slot, &mut effects);
                 }
-                Operation::Anchor { .. } if effects.anchor => {}
-                Operation::Anchor { millis } => {
-                    // The operation may have waited behind messages that are younger than it.
-                    let millis = millis.max(entry.millis);
-                    self.anchors.push(AnchorMark {
-                        end: frame.end(),
-                        millis,
-                    });
-                    effects.anchor = true;
-                }
-                Operation::Trim { index } => self.trim(index),
-                other => self.change(other),
+                Ok(Done::Stored(_)) => {}
+                _ => effects.slots.truncate(first_slot),
             }
-            self.mix(match outcome {
+            self.mix(match &outcome {
                 Ok(Done::Stored(place) | Done::Duplicate(place)) => place.queue_offset,
                 Ok(Done::Changed) => self.metadata_version,
+                Ok(Done::Locked(granted)) => granted.iter().map(|&it| u64::from(it)).sum(),
                 Err(_) => u64::MAX,
             });
             effects.outcomes.push(outcome);
@@ -71,111 +59,96 @@ impl State {
         self.digest = (self.digest.rotate_left(5) ^ word).wrapping_mul(0x0100_0000_01b3);
     }
 
-    /// Unless it stores the records, the slots that it added must be dropped.
-    fn append(
+    fn perform(
         &mut self,
-        records: &[u8],
-        position: Position,
-        millis: i64,
-        slots: &mut Vec<(QueueKey, u64, Slot)>,
+        operation: Operation,
+        records: Records,
+        frame: &Frame,
+        effects: &mut Effects,
     ) -> Outcome {
-        let parse = |bytes| Record::parse(bytes).map_err(|cause| Refused::Malformed(cause.0));
-        let (mut record, mut rest) = parse(records)?;
-        let (name, queue_id) = (record.topic, record.queue_id);
-        let topic = self.topics.get_mut(name).ok_or(Refused::NoSuchTopic)?;
-        topic.check_writable(queue_id)?;
-        let place = Placement {
-            queue_id,
-            queue_offset: topic.end(queue_id),
-            position,
-        };
-        let mut fingerprint = topic
-            .settings
-            .deduplicates()
-            .then(|| Fingerprint::new(topic.id));
-        let (mut start, mut offset) = (0, place.queue_offset);
-        loop {
-            let bytes = &records[start..records.len() - rest.len()];
-            let extent = Extent {
-                position: position + start as u64,
-                len: bytes.len() as u32,
-                crc: crc32fast::hash(bytes),
-            };
-            let tag = properties::get(record.properties, properties::TAGS);
-            let tag_hash = tag.map_or(0, properties::tag_hash);
-            slots.push((topic.key(queue_id), offset, Slot { extent, tag_hash }));
-            // A message that is sent again for another round of consumption keeps its key.
-            fingerprint = fingerprint
-                .filter(|_| record.reconsume_times == 0)
-                .and_then(|so_far| {
-                    let key = properties::get(record.properties, properties::UNIQ_KEY)?;
-                    Some(so_far.and(key.as_bytes()).and(&bytes[record::BODY_CRC]))
-                });
-            (start, offset) = (start + bytes.len(), offset + 1);
-            if rest.is_empty() {
-                break;
-            }
-            (record, rest) = parse(rest)?;
-            if (record.topic, record.queue_id) != (name, queue_id) {
-                return Err(Refused::Malformed("they name more than one queue".into()));
-            }
-        }
-        if let Some(first) =
-            fingerprint.and_then(|send| self.recent_sends.first_copy(send, place, millis))
-        {
-            return Ok(Done::Duplicate(first));
-        }
-        if let Some(end) = topic.ends.get_mut(queue_id as usize) {
-            *end = offset;
-        }
-        Ok(Done::Stored(place))
-    }
-
-    /// A deposed leader's late trim names an anchor that is gone, and does nothing.
-    fn trim(&mut self, index: u64) {
-        if let Some(at) = self.anchors.iter().position(|mark| mark.index() == index) {
-            self.trimmed = self.anchors[at].end;
-            self.anchors.drain(..=at);
-        }
-    }
-
-    fn change(&mut self, operation: Operation) {
+        let slots = &mut effects.slots;
         match operation {
-            Operation::Append | Operation::Anchor { .. } | Operation::Trim { .. } => return,
-            Operation::EnsureTopic { name, .. } if self.topics.contains_key(&name) => return,
-            Operation::EnsureGroup { name, .. } if self.groups.contains_key(&name) => return,
+            Operation::Append | Operation::Dispatch => return self.accept(records, slots),
+            Operation::Park(wait) => return self.park(wait, records, slots),
+            Operation::Release { ticket, .. } => return self.release(ticket, records, slots),
+            Operation::Carry(ticket) => return self.parked.carry(ticket, records),
+            Operation::Check {
+                id,
+                checks,
+                next_millis,
+            } => {
+                return self.parked.count_check(id, checks, next_millis);
+            }
+
+            Operation::Lock(claim) => return Ok(Done::Locked(self.locks.lock(claim))),
+            Operation::Unlock(claim) => self.locks.unlock(claim),
+            Operation::ExpireLocks { serial } => self.locks.expire(serial),
+
+            Operation::CommitOffsets(commits) => {
+                commits.into_iter().for_each(|it| self.commit_offset(it));
+            }
+            Operation::ResetOffsets {
+                group,
+                topic,
+                offsets,
+            } => {
+                for (queue, offset) in offsets {
+                    self.reset_offset(&group, &topic, queue, offset);
+                    effects.stirred.push(queue);
+                }
+            }
+            Operation::Resume {
+                group,
+                queue,
+                serial,
+            } => self.resume(group, queue, serial),
+
+            Operation::Anchor { .. } if effects.anchor => {}
+            Operation::Anchor { millis } => {
+                // The operation may have waited behind messages that are younger than it.
+                let (end, millis) = (frame.end(), millis.max(records.millis));
+                self.anchors.push(AnchorMark { end, millis });
+                effects.anchor = true;
+            }
+            Operation::Trim { index } => self.trim(index),
+
+            Operation::EnsureTopic { name, .. } if self.topics.contains_key(&name) => {}
             Operation::PutTopic { name, settings } | Operation::EnsureTopic { name, settings } => {
                 self.put_topic(name, settings);
             }
+            Operation::DeleteTopic { name } => self.delete_topic(&name),
+            Operation::EnsureGroup { name, .. } if self.groups.contains_key(&name) => {}
             Operation::PutGroup { name, settings } | Operation::EnsureGroup { name, settings } => {
                 self.groups.insert(name, settings);
+                self.metadata_version += 1;
             }
-            Operation::DeleteTopic { name } => {
-                if let Some(topic) = self.topics.remove(&name) {
-                    self.offsets
-                        .retain(|(_, queue), _| queue.topic_id != topic.id);
+            Operation::DeleteGroup { name, drop_offsets } => self.delete_group(&name, drop_offsets),
+            Operation::Forbid {
+                group,
+                topic,
+                forbidden,
+            } => {
+                match forbidden {
+                    true => drop(self.forbidden.insert((group, topic), ())),
+                    false => drop(self.forbidden.remove(&(group, topic))),
                 }
-            }
-            Operation::DeleteGroup { name, drop_offsets } => {
-                self.groups.remove(&name);
-                if drop_offsets {
-                    self.offsets.retain(|(group, _), _| *group != name);
-                }
-            }
-            Operation::CommitOffsets(commits) => {
-                for commit in commits {
-                    let topic = self.topics.get(&commit.topic);
-                    if topic.is_some_and(|topic| topic.id == commit.queue.topic_id)
-                        && self.groups.contains_key(&commit.group)
-                    {
-                        self.offsets
-                            .insert((commit.group, commit.queue), commit.offset);
-                    }
-                }
-                return;
+                self.metadata_version += 1;
             }
         }
-        self.metadata_version += 1;
+        Ok(Done::Changed)
+    }
+
+    /// Does nothing if the anchor is gone, as for a deposed leader's late trim, or if a waiting
+    /// message has not been carried past it.
+    fn trim(&mut self, index: u64) {
+        let Some(at) = self.anchors.iter().position(|it| it.end.index() == index) else {
+            return;
+        };
+        let end = self.anchors[at].end;
+        if self.parked.all().all(|(_, it)| it.position >= end.position) {
+            self.trimmed = end;
+            self.anchors.drain(..=at);
+        }
     }
 
     fn put_topic(&mut self, name: String, settings: TopicSettings) {
@@ -190,5 +163,27 @@ impl State {
         let queues = topic.ends.len().max(settings.queue_count() as usize);
         topic.ends.resize(queues, 0);
         topic.settings = settings;
+        self.metadata_version += 1;
+    }
+
+    fn delete_topic(&mut self, name: &str) {
+        if let Some(key) = light::key_of(name) {
+            self.light.queues.remove(&key);
+            remove_where(&mut self.offsets, |(_, queue), _| *queue == key);
+        } else if let Some(topic) = self.topics.remove(name) {
+            remove_where(&mut self.offsets, |(_, queue), _| {
+                queue.topic_id == topic.id
+            });
+        }
+        self.metadata_version += 1;
+    }
+
+    fn delete_group(&mut self, name: &str, drop_offsets: bool) {
+        self.groups.remove(name);
+        remove_where(&mut self.forbidden, |(group, _), ()| group == name);
+        if drop_offsets {
+            remove_where(&mut self.offsets, |(group, _), _| group == name);
+        }
+        self.metadata_version += 1;
     }
 }

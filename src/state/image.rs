@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::light::CELLS;
 use super::{State, Topic};
 use crate::store::log::{Boundary, EntryId};
 use crate::store::queue::QueueKey;
@@ -36,12 +37,21 @@ impl SmallFile for Image {
 impl Image {
     /// The index of the last entry applied.
     pub fn index(&self) -> u64 {
-        self.end.next_index().saturating_sub(1)
+        self.end.index()
     }
 
     /// The offsets that can be read from a queue.
     pub fn bounds(&self, topic: &Topic, queue_id: u32) -> Range<u64> {
         self.floor(topic.key(queue_id))..topic.end(queue_id)
+    }
+
+    pub fn light_bounds(&self, key: QueueKey) -> Range<u64> {
+        match self.state.light.queues.get(&key) {
+            Some(queue) if queue.first_cell() < self.floor(CELLS) => self.floor(key)..queue.end(),
+            // Any floor under its key is that of a deleted queue.
+            Some(queue) => 0..queue.end(),
+            None => 0..0,
+        }
     }
 
     pub fn floor(&self, queue: QueueKey) -> u64 {
@@ -50,11 +60,12 @@ impl Image {
 
     /// An anchor stands in for the log before it, so it holds none of that log's messages.
     pub fn into_anchor(mut self) -> Self {
-        self.floors = self
+        let light = self.state.light.queues.iter();
+        let ends = self
             .state
             .queue_ends()
-            .filter(|&(_, end)| end > 0)
-            .collect();
+            .chain(light.map(|(&key, queue)| (key, queue.end())));
+        self.floors = ends.filter(|&(_, end)| end > 0).collect();
         self
     }
 }

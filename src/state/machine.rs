@@ -32,6 +32,7 @@ pub struct Machine {
     pub(super) base: watch::Sender<Boundary>,
     applied: watch::Sender<Boundary>,
     metadata_version: watch::Sender<u64>,
+    next_due: watch::Sender<Option<i64>>,
     /// Dropping a sender wakes the readers of its queue.
     arrivals: Mutex<HashMap<QueueKey, watch::Sender<()>>>,
 }
@@ -59,6 +60,7 @@ impl Machine {
                 base: watch::Sender::new(restored.base),
                 applied: watch::Sender::new(image.end),
                 metadata_version: watch::Sender::new(image.state.metadata_version),
+                next_due: watch::Sender::new(image.state.parked.next_due_millis()),
                 image: RwLock::new(image),
                 arrivals: Mutex::default(),
             };
@@ -104,10 +106,21 @@ impl Machine {
         self.metadata_version.subscribe()
     }
 
+    /// When the soonest timer is due.
+    pub fn watch_next_due(&self) -> watch::Receiver<Option<i64>> {
+        self.next_due.subscribe()
+    }
+
     /// Resolves at the next message in the queue, or the next change of metadata, after this
     /// call. So call it first, then look at the queue.
     pub fn next_arrival(&self, queue: QueueKey) -> impl Future<Output = ()> + use<> {
         let mut arrivals = self.arrivals.lock();
+        // Any name is a light queue, so some are waited on that never get a message.
+        if arrivals.len() == arrivals.capacity() {
+            arrivals.retain(|_, sender| sender.receiver_count() > 0);
+            let waited_on = arrivals.len();
+            arrivals.reserve(waited_on);
+        }
         let mut arrival = arrivals.entry(queue).or_default().subscribe();
         async move {
             let _ = arrival.changed().await;
@@ -170,7 +183,8 @@ impl Machine {
 
         let mut arrivals = self.arrivals.lock();
         if !arrivals.is_empty() {
-            for (queue, ..) in &effects.slots {
+            let filled = effects.slots.iter().map(|(queue, ..)| queue);
+            for queue in filled.chain(&effects.stirred) {
                 arrivals.remove(queue);
             }
         }
@@ -180,11 +194,18 @@ impl Machine {
     }
 
     pub(super) fn announce(&self) {
-        let (end, version) = {
+        let (end, version, due) = {
             let image = self.view();
-            (image.end, image.state.metadata_version)
+            let state = &image.state;
+            (
+                image.end,
+                state.metadata_version,
+                state.parked.next_due_millis(),
+            )
         };
         self.applied.send_replace(end);
+        self.next_due
+            .send_if_modified(|known| std::mem::replace(known, due) != due);
         if *self.metadata_version.borrow() != version {
             self.metadata_version.send_replace(version);
             self.wake_all_readers();

@@ -1,19 +1,25 @@
-//! The replicated state machine: topics, groups, consumer offsets and the ends of queues.
+//! The replicated state machine: topics, groups, offsets, locks and waiting messages.
 //!
 //! Invariant: apply is a pure function of the state and one entry. It reads no clock, no local
 //! setting and no hash-map order, so replicas with the same log agree on every queue offset.
 
 mod anchor;
+mod append;
 mod apply;
 mod checkpoint;
 mod dedup;
 mod entry;
+mod filter;
 mod image;
 mod keys;
+pub mod light;
 mod locate;
+mod locks;
 mod machine;
 mod model;
 mod operation;
+mod parked;
+mod progress;
 mod query;
 mod rebuild;
 #[cfg(feature = "planted-bugs")]
@@ -25,9 +31,13 @@ pub use anchor::{read_base, read_base_reaching, write_base};
 pub use checkpoint::{CheckpointPolicy, give_up_log_after};
 pub use dedup::{DEDUPLICATE_ATTRIBUTE, Placement};
 pub use entry::seal;
+pub use filter::Filter;
 pub use image::{Image, Members};
 pub use keys::{KeyError, KeyIndex, KeyKind, KeyQuery};
+pub use locks::{Claim, Holder};
 pub use machine::Machine;
 pub use model::{AnchorMark, GroupSettings, State, Topic, TopicSettings};
-pub use operation::{Done, OffsetCommit, Operation, Outcome, Refused, Write};
-pub use query::{Fetch, TagFilter, TimeBoundary};
+pub use operation::{Done, Operation, Outcome, Refused, Write};
+pub use parked::{Half, Ticket, Wait};
+pub use progress::{OffsetCommit, Progress};
+pub use query::{Fetch, TimeBoundary};

@@ -1,11 +1,18 @@
 //! What the replicas agree on. These structs are stored, so their fields never change.
+//!
+//! Apply waits while a checkpoint copies the state, so the tables that can grow large are
+//! persistent maps, whose copies share their nodes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::Refused;
 use super::dedup::{DEDUPLICATE_ATTRIBUTE, Window};
+use super::light::{CELLS, LightQueues};
+use super::locks::Locks;
+use super::parked::Parked;
+use super::{Progress, Refused};
 use crate::protocol::perm;
 use crate::store::log::Boundary;
 use crate::store::queue::QueueKey;
@@ -14,8 +21,7 @@ use crate::store::queue::QueueKey;
 pub struct State {
     pub topics: BTreeMap<String, Topic>,
     pub groups: BTreeMap<String, GroupSettings>,
-    /// The next offset that a group will consume from a queue.
-    pub offsets: BTreeMap<(String, QueueKey), u64>,
+    pub offsets: OrdMap<(String, QueueKey), Progress>,
     pub next_topic_id: u64,
     /// Rises with every change to `topics` or `groups` that clients can see.
     pub metadata_version: u64,
@@ -26,6 +32,13 @@ pub struct State {
     /// Messages before this have expired.
     pub trimmed: Boundary,
     pub recent_sends: Window,
+    /// Rises with every reset of an offset, and every resumption after one.
+    pub reset_serial: u64,
+    /// The groups that may not read a topic, with that topic.
+    pub forbidden: OrdMap<(String, String), ()>,
+    pub locks: Locks,
+    pub parked: Parked,
+    pub light: LightQueues,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,12 +46,6 @@ pub struct AnchorMark {
     pub end: Boundary,
     /// No message before the mark is younger.
     pub millis: i64,
-}
-
-impl AnchorMark {
-    pub fn index(&self) -> u64 {
-        self.end.next_index().saturating_sub(1)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,25 +130,27 @@ impl Topic {
 }
 
 impl State {
-    /// Every queue, with its next offset.
+    pub fn may_read(&self, group: &str, topic: &str) -> bool {
+        self.forbidden.is_empty() || !self.forbidden.contains_key(&(group.into(), topic.into()))
+    }
+
+    /// Every queue that has files, with its next offset.
     pub fn queue_ends(&self) -> impl Iterator<Item = (QueueKey, u64)> {
-        self.topics.values().flat_map(|topic| {
+        let of_topics = self.topics.values().flat_map(|topic| {
             (0..)
                 .zip(&topic.ends)
                 .map(|(queue_id, &end)| (topic.key(queue_id), end))
-        })
+        });
+        of_topics.chain(Some((CELLS, self.light.cells)).filter(|&(_, end)| end > 0))
     }
+}
 
-    /// The ids of the topics in which a group has offsets.
-    pub fn topics_consumed_by(&self, group: &str) -> BTreeSet<u64> {
-        let offsets = self
-            .offsets
-            .range((group.to_owned(), QueueKey::default())..);
-        let own = offsets.take_while(|((name, _), _)| name == group);
-        own.map(|((_, queue), _)| queue.topic_id).collect()
-    }
-
-    pub fn offset(&self, group: &str, queue: QueueKey) -> Option<u64> {
-        self.offsets.get(&(group.to_owned(), queue)).copied()
+pub(super) fn remove_where<K: Ord + Clone, V: Clone>(
+    map: &mut OrdMap<K, V>,
+    gone: impl Fn(&K, &V) -> bool,
+) {
+    let before = map.clone();
+    for (key, _) in before.iter().filter(|(key, value)| gone(key, value)) {
+        map.remove(key);
     }
 }

@@ -3,9 +3,10 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{GroupSettings, Placement, TopicSettings};
+use super::{Claim, GroupSettings, OffsetCommit, Placement, Ticket, TopicSettings, Wait};
 use crate::codec;
-
+use crate::protocol::message::Malformed;
+use crate::store::log::Position;
 use crate::store::queue::QueueKey;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,15 +47,51 @@ pub enum Operation {
     Trim {
         index: u64,
     },
+    /// As `Append`, and adds each record to the light queues that it names.
+    Dispatch,
+    /// Adds one record to a system queue, where it waits.
+    Park(Wait),
+    /// Ends a wait, and stores the write's record if it has one.
+    Release {
+        ticket: Ticket,
+        dispatch: bool,
+    },
+    /// The write's record is a waiting message, copied out of the way of a trim.
+    Carry(Ticket),
+    /// Claims check number `checks` of an open transaction.
+    Check {
+        id: Position,
+        checks: u32,
+        next_millis: i64,
+    },
+    Lock(Claim),
+    Unlock(Claim),
+    /// Frees the locks that were last granted or renewed at or before `serial`.
+    ExpireLocks {
+        serial: u64,
+    },
+    ResetOffsets {
+        group: String,
+        topic: String,
+        offsets: Vec<(QueueKey, u64)>,
+    },
+    /// A consumer reads on from the offset that the reset `serial` gave it.
+    Resume {
+        group: String,
+        queue: QueueKey,
+        serial: u64,
+    },
+    Forbid {
+        group: String,
+        topic: String,
+        forbidden: bool,
+    },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OffsetCommit {
-    pub group: String,
-    pub topic: String,
-    /// A commit for an earlier topic of the same name is dropped.
-    pub queue: QueueKey,
-    pub offset: u64,
+impl Operation {
+    pub(super) fn dispatches(&self) -> bool {
+        matches!(self, Self::Dispatch | Self::Release { dispatch: true, .. })
+    }
 }
 
 /// An operation and the records it carries. Both take effect together or not at all.
@@ -70,7 +107,7 @@ impl Write {
         self.records.len()
             + match &self.operation {
                 Operation::Append => 8,
-                other => codec::encode(other).len(),
+                other => codec::encoded_len(other),
             }
     }
 }
@@ -85,13 +122,15 @@ impl From<Operation> for Write {
 /// A refusal is a result like any other: every replica reaches the same one.
 pub type Outcome = Result<Done, Refused>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Done {
     Changed,
     /// Where the first record went. The others follow it without gaps.
     Stored(Placement),
     /// Not stored again: this is where the first copy went.
     Duplicate(Placement),
+    /// For each queue of the claim, whether it was granted.
+    Locked(Vec<bool>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -104,4 +143,12 @@ pub enum Refused {
     NoSuchQueue { queue_id: u32, queues: u32 },
     #[error("the records are malformed: {0}")]
     Malformed(String),
+    #[error("the message is not waiting any more")]
+    Overtaken,
+}
+
+impl From<Malformed> for Refused {
+    fn from(cause: Malformed) -> Self {
+        Self::Malformed(cause.0)
+    }
 }

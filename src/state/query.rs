@@ -3,55 +3,26 @@
 use std::io;
 use std::ops::Range;
 
-use super::Machine;
+use super::{Filter, Machine, light};
 use crate::codec::invalid_data;
-use crate::protocol::message::properties::tag_hash;
 use crate::protocol::message::record::{self, Record};
+use crate::protocol::sql::Selector;
 use crate::store::log::Position;
-use crate::store::queue::{QueueKey, Slot};
+use crate::store::queue::QueueKey;
 
-/// Bounds the work of one fetch whose filter matches little.
+// These bound the work of one fetch whose filter matches little.
 const MAX_SLOTS_SCANNED: u64 = 16_384;
+const MAX_BYTES_SELECTED_FROM: usize = 4 << 20;
 const SLOTS_PER_FILTERED_READ: u64 = 1024;
+const RECORDS_PER_SELECTION: usize = 256;
+const BYTES_PER_SELECTION: usize = 256 << 10;
 
-/// Matches by hash; clients compare the tags themselves.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct TagFilter {
-    /// Sorted. Empty matches everything.
-    hashes: Vec<i32>,
-}
-
-impl TagFilter {
-    /// `*`, nothing, or tags joined by `||`.
-    pub fn parse(expression: &str) -> Self {
-        if expression.trim_ascii() == "*" {
-            return Self::default();
-        }
-        let tags = expression
-            .split("||")
-            .map(str::trim_ascii)
-            .filter(|tag| !tag.is_empty());
-        let mut hashes: Vec<_> = tags.map(tag_hash).collect();
-        hashes.sort_unstable();
-        hashes.dedup();
-        Self { hashes }
-    }
-
-    /// For limits: its memory, in units of 256 bytes and at least one.
-    pub fn weight(&self) -> usize {
-        1 + self.hashes.len() / 64
-    }
-
-    fn matches(&self, slot: &Slot) -> bool {
-        self.hashes.is_empty() || self.hashes.binary_search(&slot.tag_hash).is_ok()
-    }
-}
-
+#[derive(Clone)]
 pub struct Fetch<'a> {
     pub queue: QueueKey,
     /// Within the queue's bounds.
     pub offsets: Range<u64>,
-    pub filter: &'a TagFilter,
+    pub filter: &'a Filter,
     pub max_count: usize,
     /// The first message is returned whatever its size.
     pub max_bytes: usize,
@@ -80,24 +51,71 @@ pub enum TimeBoundary {
 
 impl Machine {
     pub async fn fetch(&self, fetch: Fetch<'_>) -> io::Result<Fetched> {
+        match fetch.filter {
+            Filter::Sql(selector) => self.select(selector, fetch).await,
+            _ => self.fetch_by_slot(fetch).await,
+        }
+    }
+
+    async fn select(&self, selector: &Selector, fetch: Fetch<'_>) -> io::Result<Fetched> {
+        let (mut rest, mut records) = (fetch.offsets.clone(), Vec::new());
+        let (mut count, mut examined_bytes) = (0, 0);
+        'scan: while count == 0 && !rest.is_empty() && examined_bytes < MAX_BYTES_SELECTED_FROM {
+            let candidates = self.fetch_by_slot(Fetch {
+                offsets: rest.clone(),
+                max_count: RECORDS_PER_SELECTION,
+                max_bytes: BYTES_PER_SELECTION,
+                ..fetch
+            });
+            let candidates = candidates.await?.records;
+            examined_bytes += candidates.len().max(BYTES_PER_SELECTION);
+            for next in record::split(&candidates) {
+                let (record, bytes) = next.map_err(invalid_data)?;
+                if selector.matches(record.properties) {
+                    let overflows = count > 0 && records.len() + bytes.len() > fetch.max_bytes;
+                    if count == fetch.max_count || overflows {
+                        break 'scan;
+                    }
+                    records.extend_from_slice(bytes);
+                    count += 1;
+                }
+                rest.start = record.queue_offset + 1;
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+        Ok(Fetched {
+            records,
+            next_offset: rest.start,
+        })
+    }
+
+    async fn fetch_by_slot(&self, fetch: Fetch<'_>) -> io::Result<Fetched> {
         let mut next_offset = fetch.offsets.start;
         let scan_end = fetch
             .offsets
             .end
             .min(next_offset.saturating_add(MAX_SLOTS_SCANNED));
         let (mut offsets, mut extents, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut light_cells = Vec::new();
         'scan: while next_offset < scan_end && extents.len() < fetch.max_count {
-            let step = match fetch.filter.hashes.len() {
-                0 => (fetch.max_count - extents.len()) as u64,
-                _ => SLOTS_PER_FILTERED_READ,
+            let step = match fetch.filter {
+                Filter::Tags(_) => SLOTS_PER_FILTERED_READ,
+                _ => (fetch.max_count - extents.len()) as u64,
             };
             let wanted = next_offset..scan_end.min(next_offset + step);
-            let slots = self.queues.read(fetch.queue, wanted).await?;
+            let (slots, cells): (Vec<_>, Vec<_>) = match light::is_light(fetch.queue) {
+                true => self
+                    .light_slots(fetch.queue, wanted)
+                    .await?
+                    .into_iter()
+                    .unzip(),
+                false => (self.queues.read(fetch.queue, wanted).await?, Vec::new()),
+            };
             if slots.is_empty() {
                 break;
             }
-            for slot in slots {
-                if fetch.filter.matches(&slot) {
+            for (at, slot) in slots.into_iter().enumerate() {
+                if fetch.filter.may_match(&slot) {
                     bytes += slot.extent.len as usize;
                     if extents.len() == fetch.max_count
                         || (bytes > fetch.max_bytes && !extents.is_empty())
@@ -106,6 +124,7 @@ impl Machine {
                     }
                     offsets.push(next_offset);
                     extents.push(slot.extent);
+                    light_cells.extend(cells.get(at));
                 }
                 next_offset += 1;
             }
@@ -117,6 +136,11 @@ impl Machine {
             record::set_offsets(&mut records[at..], offset, extent.position.0);
             at += extent.len as usize;
         }
+        if !light_cells.is_empty() {
+            records = self
+                .with_light_offsets(fetch.queue, records, light_cells)
+                .await?;
+        }
         Ok(Fetched {
             records,
             next_offset,
@@ -125,7 +149,7 @@ impl Machine {
 
     /// `offset` is within the queue's bounds.
     pub async fn stored_at(&self, queue: QueueKey, offset: u64) -> io::Result<StoredAt> {
-        let filter = &TagFilter::default();
+        let filter = &Filter::Everything;
         let fetched = self.fetch(Fetch {
             queue,
             offsets: offset..offset + 1,

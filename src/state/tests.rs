@@ -6,7 +6,7 @@ use crate::codec;
 use crate::env::Env;
 use crate::env::sim::{self, SimDisk, SimNet, eventually};
 use crate::protocol::message::record::Record;
-use crate::store::log::{EntryId, Flush, LogOptions, NewEntry};
+use crate::store::log::{EntryId, Flush, LogOptions, NewEntry, Position};
 use crate::store::queue::QueueKey;
 use crate::store::small_file::SmallFile;
 use crate::store::{Directory, Identity, Layout};
@@ -58,6 +58,17 @@ pub fn send(topic: &str, queue_id: u32, bodies: &[&str]) -> Write {
     }
 }
 
+pub fn with_properties(send: &Write, properties: &str) -> bytes::Bytes {
+    let (record, _) = Record::parse(&send.records).unwrap();
+    let mut bytes = Vec::new();
+    Record {
+        properties,
+        ..record
+    }
+    .encode(&mut bytes);
+    bytes.into()
+}
+
 /// The offsets and bodies that a node serves from a queue.
 pub async fn read(
     machine: &Machine,
@@ -74,7 +85,7 @@ pub async fn read(
             .map(|topic| (topic.key(queue_id), image.bounds(topic, queue_id)))
     };
     let (queue, mut offsets) = found.unwrap_or_default();
-    let (filter, mut messages) = (&TagFilter::parse(tags), Vec::new());
+    let (filter, mut messages) = (&Filter::tags(tags), Vec::new());
     while !offsets.is_empty() {
         let (max_count, max_bytes) = (7, 500);
         let fetched = machine
@@ -189,6 +200,7 @@ async fn a_topic_made_again_has_none_of_its_old_messages_or_offsets() {
             topic,
             queue,
             offset,
+            reset_serial: 0,
         }]))
     };
     let group = Operation::PutGroup {
@@ -461,6 +473,132 @@ async fn a_repeated_send_gets_its_first_place_only_where_the_topic_asks() {
     );
 }
 
+#[tokio::test]
+async fn a_waiting_message_holds_back_a_trim_until_carried_and_is_released_once() {
+    let machine = start(&SimDisk::default()).await.unwrap();
+    let write = |operation, records: &bytes::Bytes| Write {
+        operation,
+        records: records.clone(),
+    };
+    let parked = with_properties(&send("W", 0, &["m"]), "REAL_TOPIC\u{1}T\u{2}REAL_QID\u{1}0");
+    let park = write(Operation::Park(Wait::Time { due_millis: 9 }), &parked);
+    commit(
+        &machine,
+        0,
+        &[
+            put_topic("T", 1),
+            put_topic("W", 1),
+            park,
+            Operation::Anchor { millis: 0 }.into(),
+        ],
+    )
+    .await;
+    let (ticket, _) = machine.view().state.parked.due_by(9).next().unwrap();
+    assert_eq!(machine.view().state.parked.due_by(8).count(), 0);
+
+    let trim = Write::from(Operation::Trim { index: 0 });
+    commit(&machine, 0, std::slice::from_ref(&trim)).await;
+    assert_eq!(machine.view().state.anchors.len(), 1);
+    commit(
+        &machine,
+        0,
+        &[write(Operation::Carry(ticket), &parked), trim],
+    )
+    .await;
+    assert_eq!(machine.view().state.anchors, []);
+
+    let release = |queue_id| {
+        write(
+            Operation::Release {
+                ticket,
+                dispatch: false,
+            },
+            &send("T", queue_id, &["m"]).records,
+        )
+    };
+    let outcomes = commit(
+        &machine,
+        0,
+        &[
+            release(1),
+            release(0),
+            release(0),
+            write(Operation::Carry(ticket), &parked),
+        ],
+    )
+    .await;
+    let no_queue = Refused::NoSuchQueue {
+        queue_id: 1,
+        queues: 1,
+    };
+    let expected = [
+        Err(no_queue),
+        Ok(0),
+        Err(Refused::Overtaken),
+        Err(Refused::Overtaken),
+    ];
+    assert_eq!(outcomes.iter().map(offset).collect::<Vec<_>>(), expected);
+    assert_eq!(bodies(&machine, "T").await, ["m"]);
+}
+
+#[tokio::test]
+async fn a_commit_that_was_taken_before_a_reset_ended_never_counts() {
+    let machine = start(&SimDisk::default()).await.unwrap();
+    let (group, topic, queue) = (|| "G".to_owned(), || "T".to_owned(), QueueKey::default());
+    let settings = crate::protocol::body::SubscriptionGroupConfig::default().into();
+    let taken_at = |reset_serial| {
+        Operation::CommitOffsets(vec![OffsetCommit {
+            group: group(),
+            topic: topic(),
+            queue,
+            offset: 9,
+            reset_serial,
+        }])
+    };
+    commit(
+        &machine,
+        0,
+        &[
+            put_topic("T", 1),
+            Operation::PutGroup {
+                name: group(),
+                settings,
+            }
+            .into(),
+        ],
+    )
+    .await;
+    for (operation, expected) in [
+        (
+            Operation::ResetOffsets {
+                group: group(),
+                topic: topic(),
+                offsets: vec![(queue, 2)],
+            },
+            2,
+        ),
+        (taken_at(1), 2),
+        (
+            Operation::Resume {
+                group: group(),
+                queue,
+                serial: 1,
+            },
+            2,
+        ),
+        (taken_at(0), 2),
+        (taken_at(1), 2),
+        (taken_at(2), 9),
+    ] {
+        commit(&machine, 0, &[operation.clone().into()]).await;
+        assert_eq!(
+            machine.view().state.offset("G", queue),
+            Some(expected),
+            "{operation:?}"
+        );
+    }
+}
+
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
@@ -507,13 +645,14 @@ async fn stored_encodings_are_fixed() {
             topic: name(),
             queue,
             offset: 300,
+            reset_serial: 0,
         }]),
     ];
     assert_eq!(codec::encode(&Operation::Append), [0]);
     let mut writes = operations.map(Write::from).to_vec();
     assert_eq!(
         hex(seal(&writes, 7).unwrap().bytes()),
-        "0000000000000007000000540703014e0006014e010001014e02020601000101016b01760002014e02020601000101016b01760004014e010101000101200002001e000005014e010101000101200002001e00000701014e014e0001fb2c0100"
+        "0000000000000007000000550703014e0006014e010001014e02020601000101016b01760002014e02020601000101016b01760004014e010101000101200002001e000005014e010101000101200002001e00000701014e014e0001fb2c010000"
     );
 
     let retention = [
@@ -521,6 +660,57 @@ async fn stored_encodings_are_fixed() {
         Operation::Trim { index: 2 },
     ];
     assert_eq!(hex(&codec::encode(&retention)), "08020902");
+
+    let (id, due_millis) = (Position(5), 6);
+    let holder = Holder {
+        client_id: name(),
+        process: 1,
+        connection: 2,
+    };
+    let claim = Claim {
+        group: name(),
+        holder,
+        queues: vec![queue],
+    };
+    let kinds = [
+        Operation::Dispatch,
+        Operation::Park(Wait::Time { due_millis }),
+        Operation::Park(Wait::Decision {
+            group: name(),
+            check_millis: 7,
+        }),
+        Operation::Release {
+            ticket: Ticket::Timer { due_millis, id },
+            dispatch: true,
+        },
+        Operation::Carry(Ticket::Half { id }),
+        Operation::Check {
+            id,
+            checks: 1,
+            next_millis: 8,
+        },
+        Operation::Unlock(claim.clone()),
+        Operation::Lock(claim),
+        Operation::ExpireLocks { serial: 0 },
+        Operation::ResetOffsets {
+            group: name(),
+            topic: name(),
+            offsets: vec![(queue, 4)],
+        },
+        Operation::Resume {
+            group: name(),
+            queue,
+            serial: 9,
+        },
+        Operation::Forbid {
+            group: name(),
+            topic: name(),
+            forbidden: true,
+        },
+    ];
+    assert_eq!(hex(&codec::encode(&kinds)), "KINDS");
+    let noted = "REAL_TOPIC\u{1}N\u{2}REAL_QID\u{1}0\u{2}INNER_MULTI_DISPATCH\u{1}%LMQ%a";
+    let records = with_properties(&send("N", 0, &["m"]), noted);
 
     let machine = start(&SimDisk::default()).await.unwrap();
     let settings = TopicSettings {
@@ -536,6 +726,10 @@ async fn stored_encodings_are_fixed() {
         send("N", 1, &["m"]),
         Operation::Anchor { millis: 1 }.into(),
     ]);
+    writes.extend(kinds.map(|operation| Write {
+        operation,
+        records: records.clone(),
+    }));
     commit(&machine, 7, &writes).await;
     let image = machine.view().clone().into_anchor();
     assert_eq!(

@@ -17,7 +17,8 @@ pub trait SmallFile: Serialize + DeserializeOwned {
 
     fn to_bytes(&self) -> Vec<u8> {
         let version = FORMAT_VERSION.to_be_bytes();
-        let mut bytes = [&Self::MAGIC[..], &version, &codec::encode(self)].concat();
+        let mut bytes = [Self::MAGIC, version].concat();
+        codec::encode_onto(&mut bytes, self);
         bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
         bytes
     }

@@ -78,7 +78,11 @@ fn bad_batches() {
         (changed(16, 0xFF), 13, "the body needs"),
         (changed(23, 0xFF), 13, "UTF-8"),
         (changed(24, b'='), 13, "properties"),
-        (after_sound(&batch_item(0, "m", "DELAY\u{1}3")), 13, "DELAY"),
+        (
+            after_sound(&batch_item(0, "m", "DELAY\u{1}3")),
+            13,
+            "a batch cannot hold delayed",
+        ),
         (send_batch(0, sound.repeat(16_385)), 13, "16384"),
         (
             send_batch(0, sound.repeat(2000)).with("i", wide_header),
@@ -89,21 +93,60 @@ fn bad_batches() {
 }
 
 #[test]
-fn unsupported_kinds_of_message() {
+fn bad_kinds_of_message() {
+    let half = |more| {
+        first_send().with(
+            "i",
+            properties(&[("TRAN_MSG", "true"), ("PGROUP", "P"), more]),
+        )
+    };
     check_refused([
         (first_send().with("f", 4), 13, "transactional"),
-        (with_property("TRAN_MSG", "true"), 13, "transactional"),
-        (with_property("DELAY", "3"), 13, "delayed"),
-        (with_property("TIMER_DELAY_SEC", "3"), 13, "delayed"),
-        (with_property("TIMER_DELAY_MS", "3"), 13, "delayed"),
-        (with_property("TIMER_DELIVER_MS", "3"), 13, "delayed"),
+        (with_property("TRAN_MSG", "true"), 13, "PGROUP"),
+        (half(("DELAY", "3")), 13, "cannot be delayed"),
+        (
+            half(("CHECK_IMMUNITY_TIME_IN_SECONDS", "soon")),
+            13,
+            "CHECK_IMMUNITY",
+        ),
+        (with_property("DELAY", "soon"), 13, "DELAY is \"soon\""),
+        (
+            with_property("TIMER_DELAY_SEC", "259201"),
+            13,
+            "timerMaxDelaySec",
+        ),
+        (
+            with_property("TIMER_DELAY_SEC", &i64::MAX.to_string()),
+            13,
+            "timerMaxDelaySec",
+        ),
+        (with_property("TIMER_DELAY_MS", "1.5"), 13, "TIMER_DELAY_MS"),
+        (
+            with_property("TIMER_DELIVER_MS", &i64::MAX.to_string()),
+            13,
+            "timerMaxDelaySec",
+        ),
+        (
+            with_property("INNER_MULTI_DISPATCH", "%LMQ%a"),
+            13,
+            "enableLmq",
+        ),
+        (send("%LMQ%a", 0, "m"), 13, "INNER_MULTI_DISPATCH"),
+        (pull("%LMQ%a", 0, 0), 17, "enableLmq"),
+        (
+            Request::new(370, json!({"topic": "T"})),
+            16,
+            "recallMessageEnable",
+        ),
+        (Request::new(302, json!({})), 3, "filter class"),
+        (pull("T", 0, 0).with("sysFlag", 12), 3, "filter class"),
         (first_send().with("f", 0x80), 13, "not supported"),
     ]);
 }
 
 #[test]
 fn unsupported_requests() {
-    let codes = [-1, 0, 12, 37, 105, 324, 9999, 200_050];
+    let codes = [-1, 0, 39, 105, 326, 9999, 200_050];
     check_refused(codes.map(|code| (Request::new(code, json!({})), 3, "not supported")));
 }
 

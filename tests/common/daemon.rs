@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -20,6 +21,8 @@ pub const ANY_DISK: &str = "diskSpaceWarningLevelRatio=100 cleanFileForciblyEnab
 pub struct Daemon {
     process: Option<Process>,
     role: &'static str,
+    /// Another program than `keelmq`, which takes the settings file alone.
+    program: Option<PathBuf>,
     settings: BTreeMap<String, String>,
     runs: usize,
     dir: TempDir,
@@ -43,6 +46,7 @@ impl Daemon {
         let mut daemon = Self {
             process: None,
             role,
+            program: None,
             settings: BTreeMap::new(),
             runs: 0,
             dir: scratch_dir(),
@@ -59,6 +63,11 @@ impl Daemon {
             let (key, value) = word.split_once('=').unwrap();
             self.settings.insert(key.into(), value.into());
         }
+        self
+    }
+
+    pub fn run_as(&mut self, program: PathBuf) -> &mut Self {
+        self.program = Some(program);
         self
     }
 
@@ -96,9 +105,13 @@ impl Daemon {
         fs::write(self.path("settings"), lines.collect::<String>()).unwrap();
         self.runs += 1;
         let log = File::create(self.log_path(self.runs)).unwrap();
+        let (mut command, args) = match &self.program {
+            Some(program) => (Command::new(program), vec!["settings"]),
+            None => (keelmq(), vec![self.role, "-c", "settings"]),
+        };
         let mut process = Process::spawn(
-            keelmq()
-                .args([self.role, "-c", "settings"])
+            command
+                .args(args)
                 .current_dir(&self.dir)
                 .env("HOME", self.dir.path())
                 .stdout(log.try_clone().unwrap())
@@ -144,6 +157,10 @@ impl Daemon {
     }
 
     #[track_caller]
+    pub fn press_ctrl_c(&self) {
+        self.process.as_ref().unwrap().press_ctrl_c();
+    }
+
     pub fn wait_for_clean_exit(&mut self) {
         assert!(self.process.take().unwrap().wait().success());
     }

@@ -276,6 +276,15 @@ impl Peer {
         self.claim(Response::is_notice).unwrap()
     }
 
+    /// Answers the server's request with success.
+    #[track_caller]
+    pub fn accept(&mut self, notice: &Response) {
+        let header = json!({"code": 0, "opaque": notice.header["opaque"], "flag": RESPONSE_FLAG});
+        self.socket
+            .write_all(&frame(0, header.to_string().as_bytes(), &[]))
+            .unwrap();
+    }
+
     /// Reads until the server closes the connection.
     #[track_caller]
     pub fn wait_for_close(&mut self) {

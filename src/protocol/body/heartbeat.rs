@@ -48,6 +48,8 @@ pub struct SubscriptionData {
     /// `SQL92`, or `TAG` or nothing for tags.
     #[serde(deserialize_with = "null_as_default")]
     pub expression_type: String,
+    #[serde(deserialize_with = "null_as_default")]
+    pub class_filter_mode: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -180,6 +182,7 @@ mod tests {
                 message_model: MessageModel::Broadcasting,
                 consume_from_where: ConsumeFromWhere::FirstOffset,
                 subscription_data_set: vec![SubscriptionData {
+                    class_filter_mode: false,
                     topic: "t".into(),
                     sub_string: "a".into(),
                     sub_version: 1_700_000_000_000_000_001,

@@ -9,6 +9,21 @@ pub const TAGS: &str = "TAGS";
 pub const KEYS: &str = "KEYS";
 pub const UNIQ_KEY: &str = "UNIQ_KEY";
 pub const CLUSTER: &str = "CLUSTER";
+pub const DELAY: &str = "DELAY";
+/// The ways to ask for a timer. The first that is present counts.
+pub const TIMER_REQUESTS: [&str; 3] = ["TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS"];
+pub const TIMER_OUT_MS: &str = "TIMER_OUT_MS";
+pub const REAL_TOPIC: &str = "REAL_TOPIC";
+pub const REAL_QID: &str = "REAL_QID";
+pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
+pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+pub const TRAN_MSG: &str = "TRAN_MSG";
+pub const PGROUP: &str = "PGROUP";
+pub const CHECK_TIMES: &str = "TRANSACTION_CHECK_TIMES";
+pub const CHECK_IMMUNITY: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+pub const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
+pub const LIGHT_QUEUES: &str = "INNER_MULTI_DISPATCH";
+pub const LIGHT_OFFSETS: &str = "INNER_MULTI_QUEUE_OFFSET";
 
 const NAME_END: char = '\u{1}';
 const VALUE_END: char = '\u{2}';
@@ -45,6 +60,32 @@ pub fn push(list: &mut String, name: &str, value: &str) {
     list.push(NAME_END);
     list.push_str(value);
     list.push(VALUE_END);
+}
+
+/// `list` without the names in `removed`, and with `set` in place of any earlier values.
+pub fn edited(list: &str, removed: &[&str], set: &[(&str, &str)]) -> String {
+    let stays = |name| !removed.contains(&name) && set.iter().all(|&(other, _)| other != name);
+    let mut edited = String::with_capacity(list.len());
+    for (name, value) in iter(list)
+        .filter(|&(name, _)| stays(name))
+        .chain(set.iter().copied())
+    {
+        push(&mut edited, name, value);
+    }
+    edited
+}
+
+/// The topic and queue that a message in a system topic is bound for.
+pub fn destination(list: &str) -> Result<(&str, u32), Malformed> {
+    let queue_id = get(list, REAL_QID).and_then(|id| id.parse().ok());
+    let missing = || Malformed(format!("{REAL_TOPIC} or {REAL_QID} is missing"));
+    get(list, REAL_TOPIC).zip(queue_id).ok_or_else(missing)
+}
+
+pub fn light_queues(list: &str) -> impl Iterator<Item = &str> {
+    get(list, LIGHT_QUEUES)
+        .into_iter()
+        .flat_map(|names| names.split(','))
 }
 
 /// Java's `String.hashCode`, which consumers send in place of the tags they want.

@@ -21,6 +21,9 @@ pub mod sys_flag {
     pub const COMPRESSED: i32 = 0x1;
     pub const MULTI_TAG: i32 = 0x2;
     pub const TRANSACTION: i32 = 0xC;
+
+    pub const COMMIT: i32 = 0x8;
+    pub const ROLLBACK: i32 = 0xC;
     pub const BORN_HOST_V6: i32 = 0x10;
     pub const STORE_HOST_V6: i32 = 0x20;
     pub const INNER_BATCH: i32 = 0xC0;
@@ -177,6 +180,17 @@ fn read_topic_width(fields: &mut Cursor) -> Result<usize, Malformed> {
         MAGIC_V2 => Ok(2),
         other => Err(Malformed(format!("unknown record magic {other:#010x}"))),
     }
+}
+
+/// Each record of `records` with its bytes. Ends after an error.
+pub fn split(mut records: &[u8]) -> impl Iterator<Item = Result<(Record<'_>, &[u8]), Malformed>> {
+    std::iter::from_fn(move || {
+        let all = Some(std::mem::take(&mut records)).filter(|all| !all.is_empty())?;
+        Some(Record::parse(all).map(|(record, rest)| {
+            records = rest;
+            (record, &all[..all.len() - rest.len()])
+        }))
+    })
 }
 
 fn read_host(fields: &mut Cursor, ipv6: bool) -> Result<SocketAddr, Malformed> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::FuturesUnordered;
@@ -20,7 +21,9 @@ use super::messages::{Request, Response};
 use super::network::Channel;
 use super::types::{Data, Raft};
 use crate::replication::batcher::MIN_COMMIT_WAIT;
-use crate::replication::{Census, GroupChange, Progress, Replicator, Role, Submission, WriteError};
+use crate::replication::{
+    Census, GroupChange, NoteListener, Progress, Replicator, Role, Submission, WriteError,
+};
 use crate::state::Write;
 
 const NO_LEADER: &str = "no leader is known; a majority of its nodes must be up and connected";
@@ -158,7 +161,7 @@ impl RaftNode {
         Submission::Accepted(Box::pin(ready(result)))
     }
 
-    async fn ask(&self, leader: u64, request: Request, attachment: Vec<bytes::Bytes>) -> Response {
+    async fn ask(&self, leader: u64, request: Request, attachment: Vec<Bytes>) -> Response {
         let link = self.link(leader, Channel::Clients);
         let replaced = async {
             let mut leaders = self.leader.subscribe();
@@ -274,6 +277,14 @@ impl Replicator for RaftNode {
 
     fn staying(&self) -> Option<u32> {
         self.staying_node()
+    }
+
+    fn tell_others(&self, note: Bytes) -> BoxFuture<'_, bool> {
+        Box::pin(self.relay(note))
+    }
+
+    fn listen(&self, listener: NoteListener) {
+        self.listener.get_or_init(|| listener);
     }
 
     fn shutdown(&self) -> BoxFuture<'_, ()> {

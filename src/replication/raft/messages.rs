@@ -50,6 +50,8 @@ pub enum Request {
     Base {
         reaching: Position,
     },
+    /// The attachment is for the node's broker: a reply message, as a record.
+    Note,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

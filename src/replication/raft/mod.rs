@@ -14,6 +14,7 @@ mod monitor;
 mod network;
 mod packet;
 mod readmission;
+mod relay;
 mod roster;
 mod service;
 mod state_machine;
@@ -24,7 +25,7 @@ mod types;
 use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -46,7 +47,7 @@ use self::state_machine::StateMachine;
 use self::types::Raft;
 use super::batcher::MIN_COMMIT_WAIT;
 use super::health::Vitals;
-use super::{Census, Role, Sealer, Standing};
+use super::{Census, NoteListener, Role, Sealer, Standing};
 use crate::config::RaftConfig;
 use crate::env::Env;
 use crate::state::Machine;
@@ -87,6 +88,7 @@ pub struct RaftNode {
     apply_stuck_at: watch::Sender<Position>,
     stopping: CancellationToken,
     tasks: TaskTracker,
+    listener: OnceLock<NoteListener>,
 }
 
 impl RaftNode {
@@ -137,6 +139,7 @@ impl RaftNode {
             apply_stuck_at: watch::Sender::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
+            listener: OnceLock::new(),
         });
         node.machine
             .log()

@@ -44,6 +44,7 @@ pub enum Channel {
     Anchors,
     Clients,
     Repairs,
+    Notes,
 }
 
 #[derive(Clone)]

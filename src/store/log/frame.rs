@@ -58,6 +58,11 @@ pub struct Boundary {
 }
 
 impl Boundary {
+    /// Of the entry that ends here, or 0.
+    pub fn index(&self) -> u64 {
+        self.after.map_or(0, |id| id.index)
+    }
+
     pub fn next_index(&self) -> u64 {
         self.after.map_or(0, |id| id.index.saturating_add(1))
     }

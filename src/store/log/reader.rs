@@ -15,7 +15,7 @@ use crate::env::blocking;
 use crate::planted;
 
 /// Stored bytes, and the checksum that they had when their entry was applied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Extent {
     pub position: Position,
     pub len: u32,

@@ -7,16 +7,16 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use bytes::{Buf, BufMut};
+use bytes::BufMut;
 
 use super::{QueueKey, Slot};
 use crate::codec::invalid_data;
 use crate::store::Directory;
-use crate::store::log::{Extent, Position};
+
 use crate::store::small_file::{FORMAT_VERSION, list_numbered, numbered};
 
 const MAGIC: [u8; 4] = *b"KQUE";
-const SLOT_BYTES: usize = 24;
+const SLOT_BYTES: usize = Slot::BYTES + 4;
 const SLOTS_PER_FILE: u64 = 1 << 18;
 
 pub fn topics_dir(dir: &Directory) -> PathBuf {
@@ -73,13 +73,9 @@ pub fn write(dir: &Directory, key: QueueKey, first: u64, slots: &[Slot]) -> io::
     for (path, span) in spans(dir, key, first..first + slots.len() as u64) {
         let mut bytes = Vec::with_capacity((span.end - span.start) as usize * SLOT_BYTES);
         for offset in span.clone() {
-            let Slot { extent, tag_hash } = slots[(offset - first) as usize];
-            let at = bytes.len();
-            bytes.put_u64(extent.position.0);
-            bytes.put_u32(extent.len);
-            bytes.put_i32(tag_hash);
-            bytes.put_u32(extent.crc);
-            bytes.put_u32(checksum(key, offset, &bytes[at..]));
+            let fields = slots[(offset - first) as usize].to_bytes();
+            bytes.put_slice(&fields);
+            bytes.put_u32(checksum(key, offset, &fields));
         }
         let file = dir.disk.open_writable(&path)?;
         file.write_at(&[&header(key)], 0)?;
@@ -104,18 +100,15 @@ pub fn read(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<V
         dir.disk
             .open(&path)?
             .read_at(&mut bytes, file_offset(span.start))?;
-        for (offset, slot) in span.zip(bytes.chunks_exact(SLOT_BYTES)) {
-            let (mut fields, mut stored) = slot.split_at(SLOT_BYTES - 4);
-            if checksum(key, offset, fields) != stored.get_u32() {
+        for (offset, &[ref fields @ .., a, b, c, d]) in span.zip(bytes.as_chunks::<SLOT_BYTES>().0)
+        {
+            if checksum(key, offset, fields) != u32::from_be_bytes([a, b, c, d]) {
                 return Err(invalid_data(format!(
                     "{}: the slot of offset {offset} fails its checksum",
                     path.display()
                 )));
             }
-            let (position, len) = (Position(fields.get_u64()), fields.get_u32());
-            let (tag_hash, crc) = (fields.get_i32(), fields.get_u32());
-            let extent = Extent { position, len, crc };
-            slots.push(Slot { extent, tag_hash });
+            slots.push(Slot::from_bytes(fields));
         }
     }
     Ok(slots)

@@ -12,11 +12,12 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::{Buf, BufMut};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Directory;
-use super::log::Extent;
+use super::log::{Extent, Position, is_damage};
 use crate::env::blocking;
 
 /// Topic ids are never reused, and keep clients' names out of paths.
@@ -42,6 +43,28 @@ pub struct QueueKey {
 pub struct Slot {
     pub extent: Extent,
     pub tag_hash: i32,
+}
+
+impl Slot {
+    pub const BYTES: usize = 20;
+
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        let mut bytes = [0; Self::BYTES];
+        let mut rest = &mut bytes[..];
+        rest.put_u64(self.extent.position.0);
+        rest.put_u32(self.extent.len);
+        rest.put_i32(self.tag_hash);
+        rest.put_u32(self.extent.crc);
+        bytes
+    }
+
+    pub fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {
+        let mut rest = &bytes[..];
+        let (position, len) = (Position(rest.get_u64()), rest.get_u32());
+        let (tag_hash, crc) = (rest.get_i32(), rest.get_u32());
+        let extent = Extent { position, len, crc };
+        Self { extent, tag_hash }
+    }
 }
 
 pub struct ConsumeQueues {
@@ -99,36 +122,63 @@ impl ConsumeQueues {
     }
 
     /// The first slots of `offsets`, which is not empty and has been pushed.
-    pub async fn read(&self, key: QueueKey, mut offsets: Range<u64>) -> io::Result<Vec<Slot>> {
-        if let Some(dirty) = self.inner.lock().dirty.get(&key) {
-            if let Some(skipped) = offsets.start.checked_sub(dirty.unsynced.end) {
-                let slots = dirty.unwritten.iter().skip(skipped as usize);
-                return Ok(slots
-                    .take((offsets.end - offsets.start) as usize)
-                    .copied()
-                    .collect());
-            }
-            offsets.end = offsets.end.min(dirty.unsynced.end);
+    pub async fn read(
+        self: &Arc<Self>,
+        key: QueueKey,
+        mut offsets: Range<u64>,
+    ) -> io::Result<Vec<Slot>> {
+        if let Some(slots) = self.read_memory(key, &mut offsets) {
+            return Ok(slots);
         }
-        let dir = self.dir.clone();
-        blocking(move || files::read(&dir, key, offsets))
-            .await
-            .map_err(|error| {
-                if !matches!(
-                    error.kind(),
-                    io::ErrorKind::InvalidData
-                        | io::ErrorKind::NotFound
-                        | io::ErrorKind::UnexpectedEof
-                ) {
-                    return error;
+        let queues = self.clone();
+        blocking(move || queues.read_files(key, offsets)).await
+    }
+
+    /// One slot for each of `offsets`. Blocks.
+    pub fn read_all(&self, key: QueueKey, offsets: Range<u64>) -> io::Result<Vec<Slot>> {
+        let mut slots = Vec::new();
+        loop {
+            let mut rest = offsets.start + slots.len() as u64..offsets.end;
+            if rest.is_empty() {
+                return Ok(slots);
+            }
+            slots.extend(match self.read_memory(key, &mut rest) {
+                Some(more) if more.is_empty() => {
+                    return Err(io::Error::other("the queue has been replaced"));
                 }
-                self.inner.lock().damaged.insert(key);
-                self.damage_found.notify_one();
-                io::Error::new(
-                    error.kind(),
-                    format!("{error}; the queue is being rebuilt from the log"),
-                )
-            })
+                Some(more) => more,
+                None => self.read_files(key, rest)?,
+            });
+        }
+    }
+
+    /// If the first of `offsets` is not in memory, shortens them to those in the files.
+    fn read_memory(&self, key: QueueKey, offsets: &mut Range<u64>) -> Option<Vec<Slot>> {
+        let inner = self.inner.lock();
+        let dirty = inner.dirty.get(&key)?;
+        let Some(skipped) = offsets.start.checked_sub(dirty.unsynced.end) else {
+            offsets.end = offsets.end.min(dirty.unsynced.end);
+            return None;
+        };
+        let slots = dirty.unwritten.iter().skip(skipped as usize);
+        Some(
+            slots
+                .take((offsets.end - offsets.start) as usize)
+                .copied()
+                .collect(),
+        )
+    }
+
+    fn read_files(&self, key: QueueKey, offsets: Range<u64>) -> io::Result<Vec<Slot>> {
+        files::read(&self.dir, key, offsets).map_err(|error| {
+            if !is_damage(&error) {
+                return error;
+            }
+            self.inner.lock().damaged.insert(key);
+            self.damage_found.notify_one();
+            let text = format!("{error}; the queue is being rebuilt from the log");
+            io::Error::new(error.kind(), text)
+        })
     }
 
     /// Waits until reads have met damage, and returns the queues that have it.

@@ -10,10 +10,14 @@ pub mod requests;
 use serde_json::json;
 
 use self::record::Record;
-use self::requests::{max_offset, pull, put_topic, topic_config};
+use self::requests::{max_offset, min_offset, pull, put_topic, send, topic_config};
 use crate::common::daemon::Daemon;
 use crate::common::wait_until;
-use crate::common::wire::{Peer, Request};
+use crate::common::wire::{Peer, Request, Response};
+
+/// Keeps messages for as short a time as can be.
+pub const BRIEF_RETENTION: &str =
+    "mappedFileSizeCommitLog=16384 cleanResourceInterval=50 fileReservedTime=0 deleteWhen=*";
 
 /// A running single node that has the topic `T` with two queues, and a connection to it.
 pub fn single(settings: &str) -> (Daemon, Peer) {
@@ -58,6 +62,38 @@ pub fn read_queue_from(node: &Daemon, topic: &str, queue: u32, start: u64) -> Ve
         assert_eq!(pulled.number::<u64>("nextBeginOffset"), next);
     }
     records
+}
+
+/// Waits until queue 0 of `topic` has at least `count` messages, and returns all.
+#[track_caller]
+pub fn wait_for_messages(node: &Daemon, topic: &str, count: u64) -> Vec<Record> {
+    let mut peer = node.connect();
+    wait_until("the messages to arrive", || {
+        let end = peer.insist(&max_offset(topic, 0));
+        end.code() == 0 && end.number::<u64>("offset") >= count
+    });
+    read_queue(node, topic, 0)
+}
+
+/// The position in the log with which the message id of a send ends.
+pub fn position(acknowledgement: &Response) -> u64 {
+    u64::from_str_radix(&acknowledgement.text("msgId")[16..], 16).unwrap()
+}
+
+/// Sends to queue 1 of `T` until retention has taken everything that came before.
+pub fn outlast_retention(node: &Daemon) {
+    let mut peer = node.connect();
+    let first: u64 = peer
+        .insist(&send("T", 1, "first"))
+        .ok()
+        .number("queueOffset");
+    wait_until("the log to be trimmed", || {
+        peer.insist(&send("T", 1, [b'.'; 8000])).ok();
+        peer.insist(&min_offset("T", 1))
+            .ok()
+            .number::<u64>("offset")
+            > first + 8
+    });
 }
 
 /// The bodies in queue 0 of `T`.

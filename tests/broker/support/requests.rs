@@ -22,8 +22,12 @@ pub fn send(topic: &str, queue: i32, body: impl Into<Vec<u8>>) -> Request {
 }
 
 /// To queue 0 of `T`.
+pub fn send_with(body: &str, pairs: &[(&str, &str)]) -> Request {
+    send("T", 0, body).with("i", properties(pairs))
+}
+
 pub fn send_tagged(tag: &str, body: &str) -> Request {
-    send("T", 0, body).with("i", properties(&[("TAGS", tag)]))
+    send_with(body, &[("TAGS", tag)])
 }
 
 pub fn batch_item(flag: i32, body: &str, properties: &str) -> Vec<u8> {
@@ -124,4 +128,24 @@ pub fn heartbeat(client: &str, group: &str, model: &str, tags: &str) -> Request 
 
 pub fn consumer_list(group: &str) -> Request {
     Request::new(38, json!({"consumerGroup": group}))
+}
+
+pub fn producer_heartbeat(client: &str, group: &str) -> Request {
+    let body = json!({"clientID": client, "producerDataSet": [{"groupName": group}]});
+    Request::new(34, json!({})).body(body.to_string())
+}
+
+pub fn send_back(position: u64, level: i32) -> Request {
+    Request::new(
+        36,
+        json!({"group": "G", "offset": position, "delayLevel": level}),
+    )
+}
+
+/// For queues of `T`.
+pub fn lock(client: &str, queues: &[u32]) -> Request {
+    let queue = |id| json!({"topic": "T", "brokerName": "broker-a", "queueId": id});
+    let queues: Vec<_> = queues.iter().map(queue).collect();
+    let body = json!({"consumerGroup": "G", "clientId": client, "mqSet": queues});
+    Request::new(41, json!({})).body(body.to_string())
 }

@@ -170,7 +170,7 @@ impl Group {
         .await;
         let mark = *node.machine.view().state.anchors.last().unwrap();
         write(Operation::Trim {
-            index: mark.index(),
+            index: mark.end.index(),
         })
         .await;
         let purged = |&number: &usize| {

@@ -17,8 +17,8 @@ use crate::protocol::perm;
 use crate::replication::{Replicator, WriteError};
 use crate::state::tests::send;
 use crate::state::{
-    DEDUPLICATE_ATTRIBUTE, Done, Fetch, GroupSettings, OffsetCommit, Operation, Outcome, State,
-    TagFilter, TopicSettings, Write,
+    DEDUPLICATE_ATTRIBUTE, Done, Fetch, Filter, GroupSettings, OffsetCommit, Operation, Outcome,
+    State, TopicSettings, Write,
 };
 use crate::store::queue::QueueKey;
 
@@ -49,7 +49,9 @@ fn fate(answer: Answer) -> Fate {
             offset: place.queue_offset,
             position: place.position.0,
         }),
-        Some(Ok(Ok(Done::Changed))) => panic!("a send was answered with no place"),
+        Some(Ok(Ok(Done::Changed | Done::Locked(_)))) => {
+            panic!("a send was answered with no place")
+        }
         Some(Ok(Err(_)) | Err(WriteError::Busy(_) | WriteError::Unavailable(_))) => Fate::Refused,
         Some(Err(WriteError::Unknown(_))) | None => Fate::Unknown,
     }
@@ -206,7 +208,7 @@ impl World {
 
     /// Shows the model `offsets`. `None` if the node had a reason not to serve them all.
     pub async fn read(&self, process: &Process, queue: Queue, offsets: Range<u64>) -> Option<()> {
-        let (mut next, filter) = (offsets.start, &TagFilter::default());
+        let (mut next, filter) = (offsets.start, &Filter::Everything);
         while next < offsets.end {
             let fetch = process.node.machine.fetch(Fetch {
                 queue: key(queue),
@@ -300,6 +302,7 @@ impl World {
         let (mut register, queue) = (Register::default(), key((0, 0)));
         for offset in 0.. {
             let commit = Operation::CommitOffsets(vec![OffsetCommit {
+                reset_serial: 0,
                 group: GROUP.into(),
                 topic: PLAIN.into(),
                 queue,
@@ -359,7 +362,7 @@ impl World {
                 }
             }
             self.model.borrow_mut().allow_trim(anchor.end.position.0);
-            let index = anchor.index();
+            let index = anchor.end.index();
             if let Some(Ok(_)) = process.write(Operation::Trim { index }).await {
                 self.note(format!("the log is trimmed to entry {index}"));
                 self.count("trims");

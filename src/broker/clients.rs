@@ -1,0 +1,113 @@
+//! The connections over which this node can reach a client, or a producer of a group.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::forbidden;
+use crate::protocol::Refusal;
+use crate::remoting::{Connection, ConnectionId};
+
+const MAX_ALIASES: usize = 200_000;
+/// Keeps one connection that passes on others' requests from filling the table.
+const MAX_PRESUMED_PER_CONNECTION: usize = 64;
+const MAX_PRESUMED_BYTES: usize = 512;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Alias {
+    Client(String),
+    ProducerGroup(String),
+}
+
+#[derive(Default)]
+pub struct Clients(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    by_alias: BTreeMap<Alias, BTreeMap<ConnectionId, Arc<Connection>>>,
+    by_connection: BTreeMap<ConnectionId, BTreeSet<Alias>>,
+    count: usize,
+}
+
+impl Table {
+    fn add(&mut self, connection: &Arc<Connection>, alias: Alias) -> Result<(), Refusal> {
+        if self.count >= MAX_ALIASES {
+            return Err(forbidden(format!(
+                "the broker has reached its limit of {MAX_ALIASES} clients and producers"
+            )));
+        }
+        let id = connection.id();
+        if self
+            .by_connection
+            .entry(id)
+            .or_default()
+            .insert(alias.clone())
+        {
+            self.by_alias
+                .entry(alias)
+                .or_default()
+                .insert(id, connection.clone());
+            self.count += 1;
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, connection: ConnectionId, gone: impl Fn(&Alias) -> bool) {
+        let aliases = self.by_connection.remove(&connection).unwrap_or_default();
+        let (gone, kept): (BTreeSet<_>, _) = aliases.into_iter().partition(gone);
+        for alias in gone {
+            let connections = self.by_alias.get_mut(&alias);
+            if connections.is_some_and(|it| it.remove(&connection).is_some() && it.is_empty()) {
+                self.by_alias.remove(&alias);
+            }
+            self.count -= 1;
+        }
+        if !kept.is_empty() {
+            self.by_connection.insert(connection, kept);
+        }
+    }
+}
+
+impl Clients {
+    /// A heartbeat says all that the connection stands for.
+    pub fn declare(
+        &self,
+        connection: &Arc<Connection>,
+        aliases: impl IntoIterator<Item = Alias>,
+    ) -> Result<(), Refusal> {
+        let mut table = self.0.lock();
+        table.remove(connection.id(), |_| true);
+        aliases
+            .into_iter()
+            .try_for_each(|alias| table.add(connection, alias))
+    }
+
+    /// What a send suggests, until the next heartbeat. Past a limit, the heartbeat has to do.
+    pub fn presume(&self, connection: &Arc<Connection>, alias: Alias) {
+        let mut table = self.0.lock();
+        let (Alias::Client(name) | Alias::ProducerGroup(name)) = &alias;
+        let known = table
+            .by_connection
+            .get(&connection.id())
+            .map_or(0, BTreeSet::len);
+        if known < MAX_PRESUMED_PER_CONNECTION && name.len() <= MAX_PRESUMED_BYTES {
+            let _ = table.add(connection, alias);
+        }
+    }
+
+    pub fn remove(&self, connection: ConnectionId, gone: impl Fn(&Alias) -> bool) {
+        self.0.lock().remove(connection, gone);
+    }
+
+    pub fn connections(&self, alias: &Alias) -> Vec<Arc<Connection>> {
+        let table = self.0.lock();
+        table
+            .by_alias
+            .get(alias)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .cloned()
+            .collect()
+    }
+}

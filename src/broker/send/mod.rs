@@ -1,0 +1,314 @@
+//! Sends: check, lay out as records, propose, and reply once they are applied.
+
+mod header;
+mod requests;
+mod target;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use self::header::SendHeader;
+use self::requests::{Kind, stored_properties, tidy_light_queues};
+pub(super) use self::requests::{check_length, number};
+use super::clients::Alias;
+use super::{Broker, Handled, answer, forbidden, illegal};
+use crate::hook::Message;
+use crate::protocol::codes::{request, response};
+use crate::protocol::message::batch::{self, Item};
+use crate::protocol::message::record::{self, Record, sys_flag};
+use crate::protocol::message::{names, properties};
+use crate::protocol::{Command, Refusal, perm};
+use crate::remoting::{Connection, Reply};
+use crate::state::{Done, Operation, Wait, Write, light};
+
+/// A batch grows when each of its messages gets a record header and the shared properties.
+const MAX_RECORDS_BYTES: usize = 32 << 20;
+
+/// What the reply needs besides the outcome.
+pub struct Receipt {
+    record_sizes: Vec<usize>,
+    unique_key: Option<String>,
+    /// The topic and due time of a timer.
+    recallable: Option<(String, i64)>,
+    /// Kept only for a hook.
+    records: Bytes,
+}
+
+/// A send's messages, with the properties to store.
+struct Contents<'a> {
+    items: Vec<(Item<'a>, String)>,
+    records_bytes: usize,
+    kind: Kind,
+    dispatches: bool,
+    reply_to: Option<&'a str>,
+}
+
+impl Broker {
+    pub(super) async fn send(self: &Arc<Self>, request: &Command, reply: Reply) {
+        let (write, receipt) = match self.prepare(request, reply.connection()).await {
+            Ok(prepared) => prepared,
+            Err(refusal) => return answer(reply, Err(refusal)),
+        };
+        let broker = self.clone();
+        self.batcher
+            .enqueue(write, move |result| {
+                let done = result
+                    .map_err(Refusal::from)
+                    .and_then(|outcome| Ok(outcome?));
+                answer(
+                    reply,
+                    done.and_then(|done| broker.acknowledge(receipt, done)),
+                );
+            })
+            .await;
+    }
+
+    pub(super) fn check_takes_messages(&self) -> Result<(), Refusal> {
+        if self.config.permission & perm::WRITE == 0 {
+            return Err(forbidden(
+                "this broker takes no messages (brokerPermission)",
+            ));
+        }
+        let census = self.census.borrow();
+        if census.lacks_room() {
+            let (used, limit) = (census.fullest_percent(), self.config.disk_full_percent);
+            let remark = format!(
+                "the disk is full: {used}% is used, and the limit is {limit}% (diskSpaceWarningLevelRatio); free some space, or lower fileReservedTime"
+            );
+            return Err(Refusal::new(response::SERVICE_NOT_AVAILABLE, remark));
+        }
+        Ok(())
+    }
+
+    /// Refuses before proposing what it can: a bad record would cost every replica a write.
+    pub(super) async fn prepare(
+        &self,
+        request: &Command,
+        connection: &Arc<Connection>,
+    ) -> Result<(Write, Receipt), Refusal> {
+        self.check_takes_messages()?;
+        let header = SendHeader::decode(request)?;
+        let mut contents = self.contents(&header, &request.body)?;
+        let dead_letters = self
+            .dead_letter_topic_for(
+                header.topic,
+                header.reconsume_times,
+                header.max_reconsume_times,
+            )
+            .await?;
+        if dead_letters.is_some() {
+            contents.kind = Kind::Plain;
+            for (_, list) in &mut contents.items {
+                *list = properties::edited(list, &[properties::DELAY], &[]);
+            }
+        }
+        // Only a single message can be of a kind that waits.
+        let stay = match contents.kind {
+            Kind::Plain => None,
+            Kind::Level(level) => Some(self.stay_at_level(level)?),
+            Kind::Timer(timer) => self.stay_for_timer(timer)?,
+            Kind::Transactional => Some(self.stay_for_decision(header.properties, connection)?),
+        };
+        let (topic, (queue_id, multi_tag)) = match &dead_letters {
+            Some(topic) => (topic.as_str(), (0, false)),
+            None => (
+                header.topic,
+                self.writable_queue(&header, contents.kind).await?,
+            ),
+        };
+
+        let flags = header.sys_flag & !sys_flag::TRANSACTION;
+        let records = contents.items.iter().map(|(item, list)| Record {
+            queue_id,
+            flag: item.flag,
+            queue_offset: 0,
+            physical_offset: 0,
+            sys_flag: flags | if multi_tag { sys_flag::MULTI_TAG } else { 0 },
+            born_timestamp: header.born_timestamp,
+            born_host: connection.peer_addr(),
+            // The leader sets it.
+            store_timestamp: 0,
+            store_host: self.store_host,
+            reconsume_times: header.reconsume_times,
+            prepared_offset: 0,
+            body: item.body,
+            topic,
+            properties: list,
+        });
+        let records: Vec<_> = records.collect();
+        if let Some(hook) = &self.hook {
+            let ask = |record| hook.before_send(&Message::of(record));
+            records.iter().try_for_each(ask).map_err(illegal)?;
+        }
+        // After a failover the requester's next heartbeat may be 30 s away.
+        if let Some(client_id) = contents.reply_to.filter(|_| request::is_send(request.code)) {
+            self.clients
+                .presume(connection, Alias::Client(client_id.into()));
+        }
+
+        let write = match stay {
+            Some(stay) => self.park(&records[0], stay).await?,
+            None => {
+                let mut bytes = Vec::with_capacity(contents.records_bytes);
+                records.iter().for_each(|record| record.encode(&mut bytes));
+                let operation = match contents.dispatches {
+                    true => Operation::Dispatch,
+                    false => Operation::Append,
+                };
+                Write {
+                    operation,
+                    records: bytes.into(),
+                }
+            }
+        };
+        let receipt = Receipt {
+            record_sizes: records.iter().map(Record::encoded_len).collect(),
+            unique_key: properties::get(header.properties, properties::UNIQ_KEY).map(str::to_owned),
+            recallable: match (contents.kind, &write.operation) {
+                (Kind::Timer(_), &Operation::Park(Wait::Time { due_millis })) => {
+                    Some((topic.to_owned(), due_millis))
+                }
+                _ => None,
+            },
+            records: self
+                .hook
+                .as_ref()
+                .map(|_| write.records.clone())
+                .unwrap_or_default(),
+        };
+        Ok((write, receipt))
+    }
+
+    fn contents<'a>(
+        &self,
+        header: &SendHeader<'a>,
+        body: &'a [u8],
+    ) -> Result<Contents<'a>, Refusal> {
+        let (size, limit) = (body.len(), self.config.max_message_bytes);
+        if size > limit {
+            return Err(illegal(format!(
+                "the body has {size} bytes; the limit is {limit} (maxMessageSize)"
+            )));
+        }
+        let (items, shared) = if header.batch {
+            (batch::parse(body).map_err(illegal)?, header.properties)
+        } else {
+            let (flag, properties) = (header.flag, header.properties);
+            (
+                vec![Item {
+                    flag,
+                    body,
+                    properties,
+                }],
+                "",
+            )
+        };
+        let mut contents = Contents {
+            items: Vec::with_capacity(items.len()),
+            records_bytes: 0,
+            kind: Kind::Plain,
+            dispatches: false,
+            reply_to: None,
+        };
+        for item in items {
+            let (mut list, requests) =
+                stored_properties(item.properties, shared, &self.config.cluster_name)?;
+            contents.kind = requests.kind(header.reconsume_times)?;
+            if header.batch && contents.kind != Kind::Plain {
+                return Err(illegal(
+                    "a batch cannot hold delayed or transactional messages",
+                ));
+            }
+            // A retry has been in its light queues already.
+            if requests.light_queues.is_some() && !names::is_group_topic(header.topic) {
+                list = tidy_light_queues(&list)?;
+                contents.dispatches = true;
+            }
+            contents.reply_to = requests.reply_to;
+            contents.records_bytes +=
+                record::MAX_FIXED_BYTES + header.topic.len() + item.body.len() + list.len();
+            if contents.records_bytes > MAX_RECORDS_BYTES {
+                return Err(illegal(format!(
+                    "the batch takes over {MAX_RECORDS_BYTES} bytes as records"
+                )));
+            }
+            contents.items.push((item, list));
+        }
+        // Stored as a plain message, it would be delivered uncommitted.
+        if header.sys_flag & sys_flag::TRANSACTION != 0 && contents.kind == Kind::Plain {
+            return Err(illegal(
+                "sysFlag marks the message as transactional, but it has no TRAN_MSG=true",
+            ));
+        }
+        if contents.dispatches {
+            self.check_room_for_light_queues(&contents)?;
+        }
+        Ok(contents)
+    }
+
+    fn check_room_for_light_queues(&self, contents: &Contents) -> Result<(), Refusal> {
+        if !(self.config.light_queues && self.config.multi_dispatch) {
+            return Err(illegal(
+                "INNER_MULTI_DISPATCH needs both enableLmq and enableMultiDispatch",
+            ));
+        }
+        let named = contents
+            .items
+            .iter()
+            .flat_map(|(_, list)| light::keys_in(list));
+        let mut new: BTreeSet<_> = named.collect();
+        let queues = self.machine.view().state.light.queues.clone();
+        new.retain(|key| !queues.contains_key(key));
+        let limit = self.config.max_light_queues;
+        if !new.is_empty() && queues.len() + new.len() > limit {
+            return Err(illegal(format!(
+                "the broker would pass its limit of {limit} light queues (maxLmqConsumeQueueNum)"
+            )));
+        }
+        Ok(())
+    }
+
+    pub(super) fn acknowledge(&self, receipt: Receipt, done: Done) -> Handled {
+        let (Done::Stored(place) | Done::Duplicate(place)) = done else {
+            return Err(Refusal::new(
+                response::SYSTEM_ERROR,
+                "the leader gave no offset",
+            ));
+        };
+        if let Some(hook) = &self.hook {
+            for (record, _) in record::split(&receipt.records).flatten() {
+                hook.after_send(&Message::of(&record));
+            }
+        }
+        let mut ids = String::with_capacity(57 * receipt.record_sizes.len());
+        let mut position = place.position;
+        for size in receipt.record_sizes {
+            if !ids.is_empty() {
+                ids.push(',');
+            }
+            record::push_offset_id(&mut ids, self.store_host, position.0);
+            position = position + size as u64;
+        }
+        let mut response = self.sent(&ids, place.queue_id, place.queue_offset);
+        if let Some((topic, due_millis)) = receipt.recallable {
+            let key = receipt.unique_key.as_deref().unwrap_or(&ids);
+            let handle = self.recall_handle(&topic, due_millis, key, place.position);
+            response = response.with("recallHandle", handle);
+        }
+        Ok(match receipt.unique_key {
+            Some(key) => response.with("transactionId", key),
+            None => response,
+        })
+    }
+
+    pub(super) fn sent(&self, ids: &str, queue_id: u32, queue_offset: u64) -> Command {
+        Command::success()
+            .with("msgId", ids)
+            .with("queueId", queue_id)
+            .with("queueOffset", queue_offset)
+            .with("MSG_REGION", &self.config.region_id)
+            .with("TRACE_ON", self.config.trace_on)
+    }
+}
