@@ -40,7 +40,7 @@ func parseOptions(args []string) (o options, err error) {
 	flags.StringVar(&o.binary, "binary", "", "a keelmq `program` to test, in place of a release build")
 	flags.IntVar(&o.seconds, "seconds", 60, "how long to inject faults")
 	flags.Uint64Var(&o.seed, "seed", uint64(time.Now().Unix()), "decides the schedule; the default is the time")
-	workloads := flags.String("workloads", "queue,groups,register,dedup", "a `list` out of "+strings.Join(workload.Names, ","))
+	workloads := flags.String("workloads", strings.Join(workload.Strict, ","), "a `list` out of "+strings.Join(workload.Names, ","))
 	faults := flags.String("faults", "all", "a `list` of faults, all or none")
 	flags.BoolVar(&o.requireAll, "require-all-faults", false, "go on until each fault has run, and fail if one cannot")
 	mode := flags.String("mode", "raft", "raft, or single for one broker with SYNC_FLUSH")

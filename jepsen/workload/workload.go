@@ -23,8 +23,11 @@ const (
 	errorPause    = 50 * time.Millisecond
 )
 
-// Names lists the workloads.
-var Names = []string{"queue", "groups", "register", "dedup", "locks", "retries", "delays", "transactions", "stock"}
+var (
+	// Strict lists the workloads that use the suite's own client.
+	Strict = []string{"queue", "groups", "register", "dedup", "locks", "retries", "delays", "transactions"}
+	Names  = append(Strict, "stock")
+)
 
 // Settings returns the lines of broker.conf that the chosen workloads rely on.
 func Settings(chosen []string, retention time.Duration) (text string) {
