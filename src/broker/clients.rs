@@ -18,6 +18,8 @@ const MAX_PRESUMED_BYTES: usize = 512;
 pub enum Alias {
     Client(String),
     ProducerGroup(String),
+    /// Sent a request in this client's name, which it may only have passed on.
+    Requester(String),
 }
 
 #[derive(Default)]
@@ -86,7 +88,7 @@ impl Clients {
     /// What a send suggests, until the next heartbeat. Past a limit, the heartbeat has to do.
     pub fn presume(&self, connection: &Arc<Connection>, alias: Alias) {
         let mut table = self.0.lock();
-        let (Alias::Client(name) | Alias::ProducerGroup(name)) = &alias;
+        let (Alias::Client(name) | Alias::ProducerGroup(name) | Alias::Requester(name)) = &alias;
         let known = table
             .by_connection
             .get(&connection.id())

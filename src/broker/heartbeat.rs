@@ -22,6 +22,8 @@ use crate::state::TopicSettings;
 const MAX_CLIENT_ID_BYTES: usize = 512;
 
 const MAX_HEARTBEAT_BYTES: usize = 4 << 20;
+/// Parsing one takes time and memory on an async worker.
+const MAX_SQL_BYTES_PER_HEARTBEAT: usize = 256 << 10;
 const MAX_EXPIRY_SCAN_INTERVAL: Duration = Duration::from_secs(10);
 
 pub fn check_client_id(client_id: &str) -> Result<(), Refusal> {
@@ -92,6 +94,16 @@ impl Broker {
         }
         let heartbeat: HeartbeatData = json::parse(&request.body)?;
         check_client_id(&heartbeat.client_id)?;
+        let subscriptions = heartbeat
+            .consumer_data_set
+            .iter()
+            .flat_map(|it| &it.subscription_data_set);
+        let selectors = subscriptions.filter(|it| it.expression_type == "SQL92");
+        if selectors.map(|it| it.sub_string.len()).sum::<usize>() > MAX_SQL_BYTES_PER_HEARTBEAT {
+            return Err(invalid(format!(
+                "the heartbeat has over {MAX_SQL_BYTES_PER_HEARTBEAT} bytes of SQL92 expressions"
+            )));
+        }
         let producers = heartbeat
             .producer_data_set
             .into_iter()

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -110,7 +111,10 @@ impl Broker {
         let holder = Holder {
             client_id: body.client_id,
             process: self.process,
-            connection: connection.id().into(),
+            turn: (
+                connection.id().into(),
+                self.lock_requests.fetch_add(1, Ordering::Relaxed),
+            ),
         };
         Ok((
             Claim {

@@ -32,12 +32,13 @@ mod transactions;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use self::clients::Clients;
+use self::clock::GroupTime;
 use self::committer::Committer;
 use self::consumers::Consumers;
 use self::lookup::Lookups;
@@ -86,6 +87,8 @@ pub struct Broker {
     hook: Option<Arc<dyn Hook>>,
     /// Tells this run of this node from any other.
     process: u64,
+    lock_requests: AtomicU64,
+    group_time: GroupTime,
     copies: Semaphore,
     registrar: Registrar,
     pulls: pull::Limits,
@@ -127,6 +130,8 @@ impl Broker {
             clock,
             hook,
             process: fastrand::u64(..),
+            lock_requests: AtomicU64::new(0),
+            group_time: GroupTime::default(),
             copies: Semaphore::new(MAX_CONCURRENT_COPIES),
             registrar: Registrar::new(&config.namesrv_addrs),
             pulls: pull::Limits::default(),
@@ -140,6 +145,7 @@ impl Broker {
         broker.spawn(broker.clone().register());
         broker.spawn(broker.clone().mark_anchors());
         broker.spawn(broker.clone().trim_log());
+        broker.spawn(broker.clone().watch_clocks());
         broker.spawn(broker.clone().fire_timers());
         broker.spawn(broker.clone().check_transactions());
         broker.spawn(broker.clone().expire_locks());

@@ -26,6 +26,12 @@ const NO_ROOM_PERCENT: u8 = 98;
 
 pub type Waiting = (Ticket, Extent);
 
+pub struct Rewritten {
+    /// Whether it is worth going on at once.
+    pub progressed: bool,
+    pub unreadable: Vec<Ticket>,
+}
+
 /// As many as are read and written at a time.
 pub fn next_batch(waiting: &mut impl Iterator<Item = Waiting>) -> Vec<Waiting> {
     let (mut batch, mut bytes) = (Vec::new(), 0);
@@ -80,7 +86,16 @@ impl Broker {
         noted.extend(note.as_ref().map(|(name, value)| (*name, value.as_str())));
         let properties = &properties::edited(record.properties, &[], &noted);
         check_length(properties.len() + LATER_PROPERTY_BYTES)?;
-        self.ensure_system_topic(topic, queue_id + 1).await?;
+        let levels = self.config.delay_levels.len() as u32;
+        self.ensure_system_topic(
+            topic,
+            if topic == names::SCHEDULE_TOPIC {
+                levels
+            } else {
+                1
+            },
+        )
+        .await?;
         let records = encoded(&Record {
             topic,
             queue_id,
@@ -136,12 +151,12 @@ impl Broker {
     }
 
     /// Proposes, in order, the write that `make` gives for each message's record. A message that
-    /// cannot be read holds up no other. Returns whether all went through.
+    /// cannot be read holds up no other.
     pub(super) async fn rewrite(
         &self,
         batch: &[Waiting],
         make: impl Fn(Ticket, &Record) -> io::Result<Write>,
-    ) -> bool {
+    ) -> Rewritten {
         let mut ascending: Vec<_> = batch.iter().map(|&(_, extent)| extent).collect();
         ascending.sort_unstable_by_key(|extent| extent.position);
         let together = self.machine.log().read_extents(&ascending).await.ok();
@@ -150,7 +165,7 @@ impl Broker {
         });
         let starts: Vec<_> = starts.collect();
 
-        let mut results = Vec::with_capacity(batch.len());
+        let (mut results, mut unreadable) = (Vec::with_capacity(batch.len()), Vec::new());
         for &(ticket, extent) in batch {
             let from_bytes =
                 |bytes: &[u8]| make(ticket, &Record::parse(bytes).map_err(invalid_data)?.0);
@@ -174,14 +189,21 @@ impl Broker {
                         .await;
                     results.push(result);
                 }
-                Err(error) => tracing::error!(
-                    "cannot read the waiting message at {}: {error}",
-                    extent.position
-                ),
+                Err(error) => {
+                    tracing::error!(
+                        "cannot read the waiting message at {}: {error}",
+                        extent.position
+                    );
+                    unreadable.push(ticket);
+                }
             }
         }
         let results = join_all(results).await;
-        results.len() == batch.len() && results.iter().all(|it| matches!(it, Ok(Ok(Ok(_)))))
+        let all_applied = results.iter().all(|it| matches!(it, Ok(Ok(Ok(_)))));
+        Rewritten {
+            progressed: all_applied && !results.is_empty(),
+            unreadable,
+        }
     }
 
     /// The record of a message that waits, or `None` if it does not.
@@ -198,7 +220,8 @@ impl Broker {
     }
 
     /// Copies the messages that wait before `end` to the end of the log. Returns whether it did.
-    pub(super) async fn carry_past(&self, end: Position) -> bool {
+    /// One that no replica can read is given up only if `forced`, when the disk leaves no choice.
+    pub(super) async fn carry_past(&self, end: Position, forced: bool) -> bool {
         let parked = self.machine.view().state.parked.clone();
         let left_behind = move || {
             parked
@@ -221,7 +244,12 @@ impl Broker {
                 return false;
             }
             // Some may have been delivered meanwhile, and the trim itself checks for the others.
-            self.rewrite(&next_batch(&mut rest), carry).await;
+            for ticket in self.rewrite(&next_batch(&mut rest), carry).await.unreadable {
+                if !forced || self.batcher.write(discard(ticket)).await.is_err() {
+                    return false;
+                }
+                tracing::error!("gave up the unreadable {ticket:?}, to free the disk");
+            }
         }
         true
     }

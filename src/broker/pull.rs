@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::catalog::{FoundQueue, QueueName, find_topic, group_field};
 use super::filters::no_classes;
+use super::reset::Reading;
 use super::{Broker, Handled, answer, forbidden, unreadable};
 use crate::hook::Message;
 use crate::protocol::codes::response;
@@ -18,6 +19,8 @@ use crate::remoting::{Connection, Reply};
 use crate::state::{Fetch, Filter, Image, Refused};
 
 const MAX_OPEN_PULLS: usize = 100_000;
+/// For the filters that open pulls brought with them: 64 MiB.
+const MAX_FILTER_WEIGHT: usize = 1 << 18;
 /// Bounds the memory of responses that are being built.
 const MAX_CONCURRENT_FETCHES: usize = 16;
 const MAX_HOLD: Duration = Duration::from_secs(120);
@@ -33,6 +36,7 @@ mod flag {
 
 pub struct Limits {
     open: Arc<Semaphore>,
+    filters: Arc<Semaphore>,
     fetches: Semaphore,
 }
 
@@ -40,6 +44,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             open: Arc::new(Semaphore::new(MAX_OPEN_PULLS)),
+            filters: Arc::new(Semaphore::new(MAX_FILTER_WEIGHT)),
             fetches: Semaphore::new(MAX_CONCURRENT_FETCHES),
         }
     }
@@ -67,16 +72,32 @@ impl Broker {
             Ok(pull) => pull,
             Err(refusal) => return answer(reply, Err(refusal)),
         };
-        let weight = pull.filter.as_ref().map_or(1, |filter| filter.weight());
-        let Ok(permit) = self
-            .pulls
-            .open
-            .clone()
-            .try_acquire_many_owned(weight as u32)
-        else {
-            let remark = format!("the limit of {MAX_OPEN_PULLS} open pulls is reached");
-            return reply.send(Command::error(response::SYSTEM_BUSY, remark));
+        // A heartbeat's filter is shared, and counted with its subscription.
+        let own_filter = pull
+            .filter
+            .as_ref()
+            .ok()
+            .filter(|it| Arc::strong_count(it) == 1);
+        let weight = own_filter.map_or(0, |filter| filter.weight() - 1);
+        let permits = (
+            self.pulls.open.clone().try_acquire_owned(),
+            self.pulls
+                .filters
+                .clone()
+                .try_acquire_many_owned(weight as u32),
+        );
+        let full = match permits {
+            (Err(_), _) => Some(format!(
+                "the limit of {MAX_OPEN_PULLS} open pulls is reached"
+            )),
+            (_, Err(_)) => {
+                Some("the filters of open pulls have reached their limit of 64 MiB".into())
+            }
+            _ => None,
         };
+        if let Some(remark) = full {
+            return reply.send(Command::error(response::SYSTEM_BUSY, remark));
+        }
         // Noted here, so that it keeps its place among the connection's other commits.
         pull.commit
             .take_if(|&mut offset| self.note_offset(&pull.group, &pull.queue, offset).is_ok());
@@ -84,7 +105,7 @@ impl Broker {
         tokio::spawn(async move {
             let handled = broker.serve_pull(pull, reply.connection()).await;
             answer(reply, handled);
-            drop(permit);
+            drop(permits);
         });
     }
 
@@ -210,11 +231,12 @@ impl Broker {
             if key != queue.key {
                 return Err(Refused::NoSuchTopic.into());
             }
-            if !pull.broadcast
-                && let Some(target) = self
-                    .follow_reset(&pull.group, key, offset, pull.consumed)
-                    .await?
-            {
+            let reading = Reading {
+                offset,
+                consumed: pull.consumed,
+                broadcast: pull.broadcast,
+            };
+            if let Some(target) = self.follow_reset(&pull.group, key, reading).await? {
                 return Ok(Command {
                     remark: Some(format!("the group's offset has been reset to {target}")),
                     ..respond(response::PULL_OFFSET_MOVED, target, &bounds)

@@ -35,8 +35,12 @@ impl Broker {
         let requester = properties::get(reply.properties, REPLY_TO_CLIENT);
         let requester = requester
             .ok_or_else(|| illegal(format!("a reply needs the property {REPLY_TO_CLIENT}")))?;
-        let pushed = self.push_reply(&write.records).await
-            || self.replicator.tell_others(write.records.clone()).await;
+        let record = &write.records;
+        let pushed = self.push_to(Alias::Client, record).await || {
+            let others = self.replicator.tell_others(record.clone());
+            let (here, there) = tokio::join!(self.push_to(Alias::Requester, record), others);
+            here || there
+        };
         if !pushed {
             let remark = format!(
                 "the requester {:?} is not connected, or did not take the reply",
@@ -53,6 +57,10 @@ impl Broker {
 
     /// Returns whether a client of this node took the record.
     pub(super) async fn push_reply(&self, record: &Bytes) -> bool {
+        self.push_to(Alias::Client, record).await || self.push_to(Alias::Requester, record).await
+    }
+
+    async fn push_to(&self, alias: fn(String) -> Alias, record: &Bytes) -> bool {
         let Ok((reply, _)) = Record::parse(record) else {
             return false;
         };
@@ -79,7 +87,7 @@ impl Broker {
             .with("storeHost", reply.store_host)
             .with("storeTimestamp", now_millis)
             .with_body(record.slice_ref(reply.body));
-        let connections = self.clients.connections(&Alias::Client(requester.into()));
+        let connections = self.clients.connections(&alias(requester.into()));
         let answers = connections
             .iter()
             .map(|it| timeout(PUSH_TIMEOUT, it.call(push.clone())));

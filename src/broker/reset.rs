@@ -5,8 +5,17 @@ use super::status::offset_table;
 use super::{Broker, Handled, invalid, unreadable};
 use crate::protocol::codes::request;
 use crate::protocol::{Command, Refusal};
-use crate::state::{Operation, Progress, Refused, TimeBoundary};
+use crate::state::{Operation, Phase, Progress, Refused, TimeBoundary};
 use crate::store::queue::QueueKey;
+
+/// Where a consumer that pulls is.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub offset: u64,
+    /// How far it has got with what it pulled before, if it says.
+    pub consumed: Option<u64>,
+    pub broadcast: bool,
+}
 
 impl Broker {
     pub(super) async fn reset_offsets(&self, request: &Command) -> Handled {
@@ -96,21 +105,25 @@ impl Broker {
         }
     }
 
-    /// Where a reset sends a consumer that pulls from `offset` and has consumed up to `consumed`.
-    /// `None` once it is there, from when on its commits count again.
+    /// Where a reset sends the consumer. `None` once it is there, from when on its commits count.
     pub(super) async fn follow_reset(
         &self,
         group: &str,
         queue: QueueKey,
-        offset: u64,
-        consumed: Option<u64>,
+        consumer: Reading,
     ) -> Result<Option<u64>, Refusal> {
+        let concerns = |progress: &Progress| match progress.phase {
+            Phase::Settled => false,
+            Phase::Reset => true,
+            // It has gone back on purpose.
+            Phase::Resumed => consumer.offset < progress.offset && !consumer.broadcast,
+        };
         let unheeded = || {
             self.machine
                 .view()
                 .state
                 .progress(group, queue)
-                .filter(|it| it.awaits_resumption)
+                .filter(concerns)
         };
         // A node that lags could send back a consumer that has long since resumed.
         while unheeded().is_some() {
@@ -118,12 +131,14 @@ impl Broker {
             let Some(Progress {
                 offset: target,
                 serial,
-                ..
+                phase,
             }) = unheeded()
             else {
                 break;
             };
-            if offset != target || consumed.is_some_and(|consumed| consumed != target) {
+            let is_there =
+                consumer.offset == target && consumer.consumed.is_none_or(|it| it == target);
+            if phase == Phase::Reset && !is_there && !consumer.broadcast {
                 return Ok(Some(target));
             }
             self.change(Operation::Resume {

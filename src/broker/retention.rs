@@ -119,12 +119,14 @@ impl Broker {
                 }
                 None => continue,
             };
-            self.trim_to(&anchors, index).await;
+            let forced = self.config.clean_forcibly
+                && census.needed_percent() > self.config.disk_force_percent;
+            self.trim_to(&anchors, index, forced).await;
         }
     }
 
     /// While messages wait, goes anchor by anchor, so that few lie in the log twice at a time.
-    async fn trim_to(&self, anchors: &[AnchorMark], index: u64) {
+    async fn trim_to(&self, anchors: &[AnchorMark], index: u64, forced: bool) {
         let any_waiting = self.machine.view().state.parked.all().next().is_some();
         let first = if any_waiting { 0 } else { index };
         for mark in anchors
@@ -134,7 +136,8 @@ impl Broker {
             let trim = Operation::Trim {
                 index: mark.end.index(),
             };
-            if !self.carry_past(mark.end.position).await || self.change(trim).await.is_err() {
+            if !self.carry_past(mark.end.position, forced).await || self.change(trim).await.is_err()
+            {
                 return;
             }
         }

@@ -1,11 +1,12 @@
 //! Delayed messages: by level or by time, their delivery by the leader, and recall.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::catalog::topic_field;
 use super::parking::{Stay, discard, next_batch};
@@ -23,6 +24,9 @@ use crate::store::log::Position;
 /// The wall clock may jump while the task sleeps.
 const MAX_SLEEP: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// Damaged records are passed over for this long, in case a repair mends them.
+const UNREADABLE_PAUSE: Duration = Duration::from_secs(10);
+const MAX_PASSED_OVER: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timer {
@@ -113,20 +117,33 @@ impl Broker {
 
     pub(super) async fn fire_timers(self: Arc<Self>) {
         let (mut roles, mut next_due) = (self.replicator.role(), self.machine.watch_next_due());
+        let (mut passed_over, mut since) = (BTreeSet::new(), Instant::now());
         while roles.wait_for(|role| role.leads()).await.is_ok() {
+            if since.elapsed() > UNREADABLE_PAUSE || passed_over.len() > MAX_PASSED_OVER {
+                (passed_over, since) = (BTreeSet::new(), Instant::now());
+            }
             let due_millis = next_due.borrow_and_update().unwrap_or(i64::MAX);
             let now_millis = self.earliest_millis();
             if due_millis > now_millis {
                 let left = Duration::from_millis(due_millis.abs_diff(now_millis));
                 let _ = tokio::time::timeout(left.min(MAX_SLEEP), next_due.changed()).await;
-            } else if !(self.has_room_for_copies() && self.fire_due(now_millis).await) {
+            } else if !(self.has_room_for_copies()
+                && self.fire_due(now_millis, &mut passed_over).await)
+            {
                 sleep(RETRY_PAUSE).await;
             }
         }
     }
 
-    async fn fire_due(&self, now_millis: i64) -> bool {
-        let batch = next_batch(&mut self.machine.view().state.parked.due_by(now_millis));
+    async fn fire_due(&self, now_millis: i64, passed_over: &mut BTreeSet<Ticket>) -> bool {
+        let batch = {
+            let parked = self.machine.view().state.parked.clone();
+            next_batch(
+                &mut parked
+                    .due_by(now_millis)
+                    .filter(|(it, _)| !passed_over.contains(it)),
+            )
+        };
         let deliver = |ticket, record: &Record| {
             // What remains on the message is as in RocketMQ, and asks for no second delay.
             let removed: &[_] = match record.topic {
@@ -140,7 +157,9 @@ impl Broker {
             };
             self.deliver(ticket, record, removed)
         };
-        self.rewrite(&batch, deliver).await
+        let rewritten = self.rewrite(&batch, deliver).await;
+        passed_over.extend(rewritten.unreadable);
+        rewritten.progressed
     }
 
     pub(super) fn recall_handle(
@@ -193,7 +212,7 @@ impl Broker {
             outcome => {
                 outcome?;
                 let response = Command::success().with("msgId", handle.unique_key);
-                Ok(response.with("MSG_REGION", &self.config.region_id))
+                Ok(response.with(properties::MSG_REGION, &self.config.region_id))
             }
         }
     }

@@ -7,8 +7,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
-use tokio::time::sleep;
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::clients::Alias;
 use super::parking::{Stay, discard, encoded, next_batch};
@@ -27,7 +27,8 @@ use crate::state::{Half, Image, Operation, Refused, Ticket, Wait, Write};
 use crate::store::log::Position;
 
 const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(1);
-const CONCURRENT_CHECKS: usize = 64;
+/// So many of the largest messages still fit what a connection may leave unread.
+const CONCURRENT_CHECKS: usize = 8;
 
 fn not_open() -> Refusal {
     let remark =
@@ -57,6 +58,12 @@ impl Broker {
         let immunity = immunity
             .map(|seconds| number(CHECK_IMMUNITY, seconds))
             .transpose()?;
+        let longest = self.config.max_timer_delay.as_secs();
+        if immunity > Some(longest as i64) {
+            return Err(illegal(format!(
+                "{CHECK_IMMUNITY} is over the limit of {longest} (timerMaxDelaySec)"
+            )));
+        }
         let usual = self.config.first_check_after.as_millis() as i64;
         let wait = immunity.map_or(usual, |seconds| seconds.saturating_mul(1000).max(usual));
 
@@ -183,12 +190,14 @@ impl Broker {
                     Some((id, half, producers[turn].clone()))
                 })
                 .collect();
+            // Producers that do not read hold a round up only until then.
+            let deadline = Instant::now() + MAX_SCAN_INTERVAL;
             let broker = &*self;
             stream::iter(0..checks.len())
                 .for_each_concurrent(CONCURRENT_CHECKS, |at| {
                     let (id, half, producer) = &checks[at];
                     async move {
-                        if let Err(refusal) = broker.check(*id, half, producer).await {
+                        if let Err(refusal) = broker.check(*id, half, producer, deadline).await {
                             tracing::debug!("did not check the transaction at {id}: {refusal}");
                         }
                     }
@@ -212,7 +221,21 @@ impl Broker {
             || u128::from(now_millis.abs_diff(half.check_millis)) > patience.as_millis()
     }
 
-    async fn check(&self, id: Position, half: &Half, producer: &Connection) -> Result<(), Refusal> {
+    async fn check(
+        &self,
+        id: Position,
+        half: &Half,
+        producer: &Connection,
+        deadline: Instant,
+    ) -> Result<(), Refusal> {
+        // A check that cannot be sent must not count.
+        let ready = timeout_at(deadline, producer.writable()).await;
+        if ready.is_err() || producer.reading_ended().now_or_never().is_some() {
+            return Err(Refusal::new(
+                response::SYSTEM_BUSY,
+                "the producer does not read",
+            ));
+        }
         let checks = half.checks + 1;
         let next_millis = self.latest_millis() + self.config.check_interval.as_millis() as i64;
         self.change(Operation::Check {
@@ -283,6 +306,11 @@ impl Broker {
             .into_iter()
             .map(|(&id, half)| (Ticket::Half { id }, half.extent));
         let mut rest = waiting.collect::<Vec<_>>().into_iter();
-        while rest.len() > 0 && self.rewrite(&next_batch(&mut rest), abandon).await {}
+        while rest.len() > 0
+            && self
+                .rewrite(&next_batch(&mut rest), abandon)
+                .await
+                .progressed
+        {}
     }
 }

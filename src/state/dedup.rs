@@ -1,5 +1,6 @@
 //! The recent sends of topics that ask for de-duplication, so that a retry is stored once.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
@@ -39,7 +40,7 @@ pub struct Placement {
 pub struct Window {
     placements: BTreeMap<Fingerprint, Placement>,
     /// Oldest first, with the time of the entry.
-    order: VecDeque<(i64, Fingerprint)>,
+    order: VecDeque<(i64, Position, Fingerprint)>,
 }
 
 impl Window {
@@ -54,18 +55,28 @@ impl Window {
             return Some(first);
         }
         self.placements.insert(send, placement);
-        self.order.push_back((millis, send));
+        self.order.push_back((millis, placement.position, send));
         self.expire(millis);
         None
     }
 
     pub fn expire(&mut self, now_millis: i64) {
-        while let Some(&(millis, send)) = self.order.front()
+        while let Some(&(millis, position, _)) = self.order.front()
             && (self.order.len() > WINDOW_SENDS
                 || now_millis.saturating_sub(millis) > WINDOW_MILLIS)
         {
-            self.placements.remove(&send);
+            self.forget(position);
             self.order.pop_front();
+        }
+    }
+
+    /// Lets the send whose first copy is at `position` be stored again.
+    pub fn forget(&mut self, position: Position) {
+        let found = self.order.binary_search_by_key(&position, |&(_, at, _)| at);
+        if let Ok(Entry::Occupied(first)) = found.map(|at| self.placements.entry(self.order[at].2))
+            && first.get().position == position
+        {
+            first.remove();
         }
     }
 }

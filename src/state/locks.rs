@@ -4,10 +4,11 @@
 //! old on its own monotonic clock expires the locks up to it. So neither a failover nor a wrong
 //! wall clock ends a lock early.
 
+use std::collections::BTreeMap;
+
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::model::remove_where;
 use crate::store::queue::QueueKey;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,8 +16,8 @@ pub struct Holder {
     pub client_id: String,
     /// A random number for one run of the broker that took the request.
     pub process: u64,
-    /// Higher for a later connection to that process.
-    pub connection: u64,
+    /// Numbers that are higher for a later connection to that process, and a later request.
+    pub turn: (u64, u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,11 +27,30 @@ pub struct Claim {
     pub queues: Vec<QueueKey>,
 }
 
+/// Requests that came through different processes may have been held up, so their order is
+/// unknown. Each process therefore has its own grant, and the queue is free when none is left.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Lock {
+    client_id: String,
+    grants: BTreeMap<u64, Grant>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Grant {
+    turn: (u64, u64),
+    serial: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Locks {
-    /// With the serial number of the grant or last renewal.
-    held: OrdMap<(String, QueueKey), (Holder, u64)>,
+    held: OrdMap<(String, QueueKey), Lock>,
     serial: u64,
+}
+
+impl Lock {
+    fn has_grant_up_to(&self, serial: u64) -> bool {
+        self.grants.values().any(|grant| grant.serial <= serial)
+    }
 }
 
 impl Locks {
@@ -52,40 +72,65 @@ impl Locks {
     }
 
     pub fn any_up_to(&self, serial: u64) -> bool {
-        self.held.values().any(|&(_, granted)| granted <= serial)
+        self.held.values().any(|lock| lock.has_grant_up_to(serial))
     }
 
     /// Says for each queue whether it is now the client's.
     pub(super) fn lock(&mut self, claim: Claim) -> Vec<bool> {
         self.serial += 1;
+        let Holder {
+            client_id,
+            process,
+            turn,
+        } = claim.holder;
         let grant = |&queue: &QueueKey| {
-            let key = (claim.group.clone(), queue);
-            let holder = self.held.get(&key).map(|(holder, _)| &holder.client_id);
-            let granted = holder.is_none_or(|holder| *holder == claim.holder.client_id);
-            if granted {
-                self.held.insert(key, (claim.holder.clone(), self.serial));
+            let lock = self.held.entry((claim.group.clone(), queue)).or_default();
+            if lock.grants.is_empty() {
+                lock.client_id.clone_from(&client_id);
+            } else if lock.client_id != client_id {
+                return false;
             }
-            granted
+            let grant = lock.grants.entry(process).or_default();
+            (grant.turn, grant.serial) = (grant.turn.max(turn), self.serial);
+            true
         };
         claim.queues.iter().map(grant).collect()
     }
 
-    /// An unlock that came another way than the grant may be older than it, held up in a node or
-    /// a link. Heeding it would give the queue two holders, so such a lock is left to expire.
+    /// Takes back only a grant that is known to be older. Any other is left to expire.
     pub(super) fn unlock(&mut self, claim: Claim) {
-        let asker = &claim.holder;
+        let Holder {
+            client_id,
+            process,
+            turn,
+        } = claim.holder;
         for queue in claim.queues {
             let key = (claim.group.clone(), queue);
-            if self.held.get(&key).is_some_and(|(holder, _)| {
-                (&holder.client_id, holder.process) == (&asker.client_id, asker.process)
-                    && holder.connection <= asker.connection
-            }) {
-                self.held.remove(&key);
+            if self
+                .held
+                .get(&key)
+                .is_some_and(|it| it.client_id == client_id)
+            {
+                self.revoke(&key, |through, grant| {
+                    through == process && grant.turn < turn
+                });
             }
         }
     }
 
     pub(super) fn expire(&mut self, serial: u64) {
-        remove_where(&mut self.held, |_, &(_, granted)| granted <= serial);
+        let before = self.held.clone();
+        for (key, _) in before.iter().filter(|(_, it)| it.has_grant_up_to(serial)) {
+            self.revoke(key, |_, grant| grant.serial <= serial);
+        }
+    }
+
+    fn revoke(&mut self, key: &(String, QueueKey), gone: impl Fn(u64, &Grant) -> bool) {
+        if let Some(lock) = self.held.get_mut(key) {
+            lock.grants.retain(|&process, grant| !gone(process, grant));
+            if lock.grants.is_empty() {
+                self.held.remove(key);
+            }
+        }
     }
 }

@@ -39,5 +39,5 @@ pub use machine::Machine;
 pub use model::{AnchorMark, GroupSettings, State, Topic, TopicSettings};
 pub use operation::{Done, Operation, Outcome, Refused, Write};
 pub use parked::{Half, Ticket, Wait};
-pub use progress::{OffsetCommit, Progress};
+pub use progress::{OffsetCommit, Phase, Progress};
 pub use query::{Fetch, TimeBoundary};

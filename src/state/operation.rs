@@ -75,7 +75,7 @@ pub enum Operation {
         topic: String,
         offsets: Vec<(QueueKey, u64)>,
     },
-    /// A consumer reads on from the offset that the reset `serial` gave it.
+    /// Takes the progress that has this `serial` to its next [`Phase`](super::Phase).
     Resume {
         group: String,
         queue: QueueKey,

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::append::{Records, Slots};
 use super::{Done, Outcome, Refused, State};
-use crate::protocol::message::properties;
+use crate::protocol::message::{names, properties};
 use crate::store::log::{Extent, Position};
 
 /// Names a waiting message. `id` is where it was first stored, wherever it lies now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Ticket {
     Timer { due_millis: i64, id: Position },
     Half { id: Position },
@@ -130,9 +130,17 @@ impl State {
             [] => Done::Changed,
             _ => self.append(copy, None, slots)?,
         };
+        let (Ticket::Timer { id, .. } | Ticket::Half { id }) = ticket;
         match ticket {
-            Ticket::Timer { due_millis, id } => drop(self.parked.timers.remove(&(due_millis, id))),
-            Ticket::Half { id } => drop(self.parked.halves.remove(&id)),
+            Ticket::Timer { due_millis, .. } => drop(self.parked.timers.remove(&(due_millis, id))),
+            Ticket::Half { .. } => drop(self.parked.halves.remove(&id)),
+        }
+        // To send it again after a rollback or a recall is a new attempt, and no duplicate.
+        if !copy
+            .first()
+            .is_ok_and(|it| it.topic != names::ABANDONED_TOPIC)
+        {
+            self.recent_sends.forget(id);
         }
         Ok(done)
     }

@@ -17,7 +17,29 @@ pub struct Progress {
     pub offset: u64,
     /// The state's `reset_serial` when this was last reset or resumed.
     pub serial: u64,
-    pub awaits_resumption: bool,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    #[default]
+    Settled,
+    /// No consumer has pulled from the new offset.
+    Reset,
+    /// One has. It may go on committing its old offset until it has consumed a message, so a
+    /// commit that would undo a skip does not count yet.
+    Resumed,
+}
+
+impl Progress {
+    pub fn heeds(&self, commit: &OffsetCommit) -> bool {
+        commit.reset_serial >= self.serial
+            && match self.phase {
+                Phase::Settled => true,
+                Phase::Reset => false,
+                Phase::Resumed => commit.offset > self.offset,
+            }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,10 +75,10 @@ impl State {
         if !self.can_hold_offset(&commit.group, &commit.topic, commit.queue) {
             return;
         }
-        let progress = self.offsets.entry((commit.group, commit.queue));
+        let progress = self.offsets.entry((commit.group.clone(), commit.queue));
         let progress = progress.or_default();
-        if !progress.awaits_resumption && commit.reset_serial >= progress.serial {
-            progress.offset = commit.offset;
+        if progress.heeds(&commit) {
+            (progress.offset, progress.phase) = (commit.offset, Phase::Settled);
         }
     }
 
@@ -66,7 +88,7 @@ impl State {
             let progress = Progress {
                 offset,
                 serial: self.reset_serial,
-                awaits_resumption: true,
+                phase: Phase::Reset,
             };
             self.offsets.insert((group.to_owned(), queue), progress);
         }
@@ -76,7 +98,11 @@ impl State {
         let progress = self.offsets.get_mut(&(group, queue));
         if let Some(progress) = progress.filter(|progress| progress.serial == serial) {
             self.reset_serial += 1;
-            (progress.serial, progress.awaits_resumption) = (self.reset_serial, false);
+            progress.serial = self.reset_serial;
+            progress.phase = match progress.phase {
+                Phase::Reset => Phase::Resumed,
+                Phase::Resumed | Phase::Settled => Phase::Settled,
+            };
         }
     }
 

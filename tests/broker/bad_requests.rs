@@ -83,6 +83,11 @@ fn bad_batches() {
             13,
             "a batch cannot hold delayed",
         ),
+        (
+            send_batch(0, sound.repeat(17)).with("i", properties(&[("KEYS", &"k ".repeat(8000))])),
+            13,
+            "131072 keys",
+        ),
         (send_batch(0, sound.repeat(16_385)), 13, "16384"),
         (
             send_batch(0, sound.repeat(2000)).with("i", wide_header),
@@ -108,6 +113,11 @@ fn bad_kinds_of_message() {
             half(("CHECK_IMMUNITY_TIME_IN_SECONDS", "soon")),
             13,
             "CHECK_IMMUNITY",
+        ),
+        (
+            half(("CHECK_IMMUNITY_TIME_IN_SECONDS", "259201")),
+            13,
+            "over the limit",
         ),
         (with_property("DELAY", "soon"), 13, "DELAY is \"soon\""),
         (

@@ -6,7 +6,9 @@ use chrono::Utc;
 use serde_json::json;
 
 use crate::common::daemon::Daemon;
+use crate::common::wait_for;
 use crate::common::wire::{Request, Response};
+use crate::support::files::{edit, places_of};
 use crate::support::group::{Group, others};
 use crate::support::record::Record;
 use crate::support::requests::*;
@@ -35,6 +37,7 @@ fn due(record: &Record) -> i64 {
 #[test]
 fn a_level_waits_in_the_schedule_topic_and_keeps_its_order() {
     let (broker, mut peer) = single("messageDelayLevel=1h,300ms");
+    let start = Utc::now().timestamp_millis();
     peer.call(&send_with("next hour", &[("DELAY", "1")])).ok();
     for (body, level) in [("a", "2"), ("b", "99"), ("c", "2")] {
         let sent = peer
@@ -54,6 +57,7 @@ fn a_level_waits_in_the_schedule_topic_and_keeps_its_order() {
         assert_eq!(noted, [Some("T"), Some("0"), Some("2")]);
         assert_eq!(delivered.property("UNIQ_KEY"), parked.property("UNIQ_KEY"));
         assert_eq!(delivered.property("DELAY"), None);
+        assert!(delivered.stored_at > start + 300);
     }
 }
 
@@ -86,19 +90,21 @@ fn each_is_delivered_once_through_failovers() {
         .connect()
         .insist(&put_topic("T", 2).with("attributes", "+deduplicate=true"))
         .ok();
-    let mut peer = group[0].connect();
-    for number in 0..200 {
-        peer.insist(&after(500 + 15 * number, &format!("m{number}")))
-            .ok();
-    }
-    for count in [20, 100] {
+    let mut sent = 0;
+    for _ in 0..2 {
+        // The leader dies right after the last send, among timers that are firing.
         let leader = group.leader();
-        wait_for_messages(&group[leader], "T", count);
+        let mut peer = group[leader].connect();
+        for number in 0..100 {
+            peer.insist(&after(1 + 10 * (number % 50), &format!("m{sent}")))
+                .ok();
+            sent += 1;
+        }
         group[leader].kill();
         group.leader_among(&others(leader));
         group[leader].start();
     }
-    wait_for_messages(&group[0], "T", 200);
+    wait_for_messages(&group[0], "T", sent);
     let delivered = group.agreed_queue(0);
     assert_eq!(
         delivered
@@ -114,6 +120,27 @@ fn each_is_delivered_once_through_failovers() {
             .iter()
             .all(|record| due(record) <= record.stored_at)
     );
+}
+
+#[test]
+fn a_node_that_missed_a_trim_takes_over_what_waits() {
+    let mut group = Group::start(&format!(
+        "{BRIEF_RETENTION} recallMessageEnable=true rebalanceLockMaxLiveTime=3600000"
+    ));
+    let [behind, _] = others(group.leader());
+    group[behind].kill();
+    let node = &group[(behind + 1) % 3];
+    let sent = node.connect().insist(&after(3_600_000, "m")).ok();
+    node.connect().insist(&lock("a", &[0])).ok();
+    outlast_retention(node);
+    group[behind].start();
+    group.converge();
+    let mut peer = group[behind].connect();
+    assert_eq!(
+        peer.insist(&lock("b", &[0])).ok().json()["lockOKMQSet"],
+        json!([])
+    );
+    peer.insist(&recall(&sent)).ok();
 }
 
 #[test]
@@ -159,14 +186,28 @@ fn a_pending_timer_outlasts_retention_and_restarts() {
 }
 
 #[test]
-fn a_message_whose_topic_is_gone_holds_up_no_other() {
-    let (broker, mut peer) = single("");
-    peer.call(&put_topic("U", 1)).ok();
-    peer.call(&after(1000, "lost").with("b", "U")).ok();
-    peer.call(&after(1000, "delivered")).ok();
-    peer.call(&delete_topic("U")).ok();
-    wait_for_messages(&broker, "T", 1);
-    peer.call(&topic_config("U")).has_code(17);
+fn a_message_that_is_damaged_or_has_lost_its_topic_holds_up_no_other() {
+    let mut delay = 1000;
+    // On a slow machine the timers may fire before the broker is stopped.
+    let mut broker = wait_for("a stop with the timers pending", || {
+        let (mut broker, mut peer) = single("");
+        delay *= 2;
+        let due = Utc::now().timestamp_millis() + delay;
+        peer.call(&put_topic("U", 1)).ok();
+        peer.call(&after(delay, "m").body("damaged ".repeat(200_000)))
+            .ok();
+        peer.call(&after(delay, "lost").with("b", "U")).ok();
+        peer.call(&after(delay, "delivered")).ok();
+        peer.call(&delete_topic("U")).ok();
+        broker.stop();
+        (Utc::now().timestamp_millis() < due).then_some(broker)
+    });
+    let (file, at) = places_of(&broker.path("store/commitlog"), "damaged damaged").remove(0);
+    edit(&file, |bytes| bytes[at] ^= 1);
+    broker.start();
+    broker.wait_for_log("cannot read the waiting message");
+    assert_eq!(wait_for_messages(&broker, "T", 1)[0].text(), "delivered");
+    broker.connect().call(&topic_config("U")).has_code(17);
 }
 
 #[test]

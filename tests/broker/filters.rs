@@ -48,3 +48,19 @@ fn a_bad_expression_is_refused_wherever_it_comes() {
         peer.call(&selecting(pull("T", 0, 0), bad)).has_code(23);
     }
 }
+
+#[test]
+fn large_selectors_do_not_use_up_the_limit_on_pulls() {
+    let (_broker, mut peer) = single("enablePropertyFilter=true");
+    let wide = (0..2000)
+        .map(|n| format!("a={n}"))
+        .collect::<Vec<_>>()
+        .join(" OR ");
+    let held: Vec<_> = (0..64)
+        .map(|_| peer.post(&selecting(held_pull(0), &wide)))
+        .collect();
+    peer.call(&send_with("m", &[("a", "1999")])).ok();
+    for opaque in held {
+        assert_eq!(bodies_in(&peer.receive(opaque).ok()), ["m"]);
+    }
+}

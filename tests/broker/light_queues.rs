@@ -74,6 +74,13 @@ fn thousands_share_one_file_up_to_the_limit_and_are_rebuilt_if_it_is_lost() {
     }
     peer.call(&to("%LMQ%0,%LMQ%new", "m"))
         .refused(13, "maxLmqConsumeQueueNum");
+    let wide = (0..1000)
+        .map(|n| format!("%LMQ%{n}"))
+        .collect::<Vec<_>>()
+        .join(",");
+    let batch = send_batch(0, batch_item(0, "m", "").repeat(17));
+    peer.call(&batch.with("i", properties(&[("INNER_MULTI_DISPATCH", &wide)])))
+        .refused(13, "16384 light queue entries");
     peer.call(&to("plain", "m"))
         .refused(13, "does not start with %LMQ%");
     peer.call(&delete_topic("%LMQ%0")).ok();

@@ -48,20 +48,36 @@ fn locks_survive_a_failover_and_an_unlock_that_may_be_stale() {
     group[leader].kill();
     let [mut one, mut other] = others(leader).map(|number| group[number].connect());
     assert_eq!(granted(&mut one, "b", &[0, 1]), [1]);
-    assert_eq!(granted(&mut one, "a", &[0]), [0]);
-    other.insist(&unlock("a", &[0])).ok();
-    assert_eq!(granted(&mut other, "b", &[0]), [0; 0]);
-    one.insist(&unlock("a", &[0])).ok();
-    assert_eq!(granted(&mut other, "b", &[0]), [0]);
+    assert_eq!(granted(&mut other, "a", &[1]), [0; 0]);
+
+    // As if a renewal and an unlock had been held up in the other node since before that grant.
+    assert_eq!(granted(&mut other, "b", &[1]), [1]);
+    other.insist(&unlock("b", &[1])).ok();
+    assert_eq!(granted(&mut other, "a", &[1]), [0; 0]);
+    one.insist(&unlock("b", &[1])).ok();
+    assert_eq!(granted(&mut other, "a", &[1]), [1]);
+}
+
+#[test]
+fn requests_on_an_older_connection_do_not_undo_a_grant() {
+    let (broker, mut old) = single("rebalanceLockMaxLiveTime=3600000");
+    let mut new = broker.connect();
+    assert_eq!(granted(&mut new, "a", &[0]), [0]);
+    assert_eq!(granted(&mut old, "a", &[0]), [0]);
+    old.call(&unlock("a", &[0])).ok();
+    assert_eq!(granted(&mut old, "b", &[0]), [0; 0]);
+    broker.connect().call(&unlock("a", &[0])).ok();
+    assert_eq!(granted(&mut old, "b", &[0]), [0]);
 }
 
 #[test]
 fn a_lock_expires_but_not_before_its_time_from_the_last_renewal() {
     let (_broker, mut peer) = single("rebalanceLockMaxLiveTime=600");
-    assert_eq!(granted(&mut peer, "a", &[0]), [0]);
-    std::thread::sleep(Duration::from_millis(300));
-    let renewed = Instant::now();
-    assert_eq!(granted(&mut peer, "a", &[0]), [0]);
+    let (first, mut renewed) = (Instant::now(), Instant::now());
+    wait_until("renewals for half a lifetime", || {
+        renewed = Instant::now();
+        granted(&mut peer, "a", &[0]) == [0] && first.elapsed() > Duration::from_millis(300)
+    });
     wait_until("the lock to expire", || {
         granted(&mut peer, "b", &[0]) == [0]
     });

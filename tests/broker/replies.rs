@@ -62,3 +62,17 @@ fn a_reply_reaches_a_requester_on_another_node() {
     }
     assert_eq!(read_queue(&group[0], REPLY_TOPIC, 0), []);
 }
+
+#[test]
+fn a_client_that_passed_the_request_on_does_not_keep_the_reply_from_the_requester() {
+    let group = Group::start("");
+    let (mut requester, mut middle) = (group[0].connect(), group[1].connect());
+    requester.insist(&producer_heartbeat("far", "P")).ok();
+    middle.insist(&put_topic(REPLY_TOPIC, 1)).ok();
+    middle
+        .insist(&send_with("ping", &[("REPLY_TO_CLIENT", "far")]))
+        .ok();
+    middle.post(&reply("far"));
+    take_reply(&mut middle);
+    take_reply(&mut requester);
+}

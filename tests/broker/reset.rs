@@ -63,9 +63,13 @@ fn a_reset_moves_a_waiting_consumer_and_outlasts_its_late_commits() {
     consumer
         .call(&pull("T", 0, 3).with("commitOffset", 1))
         .has_code(21);
-    consumer
-        .call(&pull("T", 0, 3).with("commitOffset", 3))
-        .has_code(19);
+    consumer.call(&pull("T", 0, 3)).has_code(19);
+    // A lite pull consumer goes on committing what it last consumed, until it seeks back itself.
+    consumer.call(&commit_offset("T", 1)).ok();
+    assert_eq!(stored(&mut consumer), 3);
+    consumer.call(&pull("T", 0, 1)).ok();
+    consumer.call(&commit_offset("T", 2)).ok();
+    assert_eq!(stored(&mut consumer), 2);
 }
 
 #[test]
@@ -117,6 +121,8 @@ fn it_skips_only_by_force_and_tells_broadcast_consumers() {
     assert_eq!(stored(&mut admin), 1);
     assert_eq!(listener.notice().has_code(220).text("topic"), "T");
     listener.call(&pull("T", 0, 2)).ok();
+    // Nor is it sent back later, when it pulls on a new connection before its heartbeat.
+    broker.connect().call(&pull("T", 0, 2)).ok();
 }
 
 #[test]

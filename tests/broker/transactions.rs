@@ -151,3 +151,18 @@ fn an_open_transaction_outlasts_retention() {
     peer.call(&half("new"))
         .refused(16, "rejectTransactionMessage");
 }
+
+#[test]
+fn a_new_attempt_after_a_rollback_is_no_duplicate() {
+    let (broker, mut peer) = single(NO_CHECKS);
+    peer.call(&put_topic("T", 2).with("attributes", "+deduplicate=true"))
+        .ok();
+    let [first, retry] = [(); 2].map(|()| begin(&mut peer, "m"));
+    peer.call(&retry(ROLLBACK)).ok();
+    peer.call(&first(COMMIT)).has_code(604);
+    for code in [0, 604] {
+        let again = begin(&mut peer, "m");
+        peer.call(&again(COMMIT)).has_code(code);
+    }
+    assert_eq!(bodies(&broker), ["m"]);
+}

@@ -26,6 +26,10 @@ use crate::state::{Done, Operation, Wait, Write, light};
 /// A batch grows when each of its messages gets a record header and the shared properties.
 const MAX_RECORDS_BYTES: usize = 32 << 20;
 
+// Properties that a batch's messages share cost the sender little, and every replica much.
+const MAX_LIGHT_QUEUE_ENTRIES: usize = 16_384;
+const MAX_KEYS: usize = 131_072;
+
 /// What the reply needs besides the outcome.
 pub struct Receipt {
     record_sizes: Vec<usize>,
@@ -145,7 +149,7 @@ impl Broker {
         // After a failover the requester's next heartbeat may be 30 s away.
         if let Some(client_id) = contents.reply_to.filter(|_| request::is_send(request.code)) {
             self.clients
-                .presume(connection, Alias::Client(client_id.into()));
+                .presume(connection, Alias::Requester(client_id.into()));
         }
 
         let write = match stay {
@@ -212,9 +216,9 @@ impl Broker {
             dispatches: false,
             reply_to: None,
         };
+        let (mut keys, mut light_entries) = (0, 0);
         for item in items {
-            let (mut list, requests) =
-                stored_properties(item.properties, shared, &self.config.cluster_name)?;
+            let (mut list, requests) = stored_properties(item.properties, shared, &self.config)?;
             contents.kind = requests.kind(header.reconsume_times)?;
             if header.batch && contents.kind != Kind::Plain {
                 return Err(illegal(
@@ -224,7 +228,21 @@ impl Broker {
             // A retry has been in its light queues already.
             if requests.light_queues.is_some() && !names::is_group_topic(header.topic) {
                 list = tidy_light_queues(&list)?;
+                light_entries += properties::light_queues(&list).count();
                 contents.dispatches = true;
+            }
+            keys += requests.keys.split(' ').count();
+            for (count, limit, what) in [
+                (keys, MAX_KEYS, "keys"),
+                (
+                    light_entries,
+                    MAX_LIGHT_QUEUE_ENTRIES,
+                    "light queue entries",
+                ),
+            ] {
+                if count > limit {
+                    return Err(illegal(format!("the send makes over {limit} {what}")));
+                }
             }
             contents.reply_to = requests.reply_to;
             contents.records_bytes +=
@@ -308,7 +326,7 @@ impl Broker {
             .with("msgId", ids)
             .with("queueId", queue_id)
             .with("queueOffset", queue_offset)
-            .with("MSG_REGION", &self.config.region_id)
-            .with("TRACE_ON", self.config.trace_on)
+            .with(properties::MSG_REGION, &self.config.region_id)
+            .with(properties::TRACE_ON, self.config.trace_on)
     }
 }

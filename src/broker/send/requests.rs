@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use crate::broker::illegal;
 use crate::broker::timers::Timer;
+use crate::config::BrokerConfig;
 use crate::protocol::message::{names, properties};
 use crate::protocol::{Refusal, clip};
 
+const USUAL_ADDED_BYTES: usize = 80;
 /// Room for a light queue's offset, which is added when the message is read.
 const LIGHT_OFFSET_BYTES: usize = 16;
 
@@ -29,6 +31,7 @@ pub struct Requests<'a> {
     transactional: bool,
     pub light_queues: Option<&'a str>,
     pub reply_to: Option<&'a str>,
+    pub keys: &'a str,
 }
 
 pub fn number(name: &str, value: &str) -> Result<i64, Refusal> {
@@ -65,20 +68,22 @@ impl Requests<'_> {
 pub fn stored_properties<'a>(
     own: &'a str,
     shared: &'a str,
-    cluster: &str,
+    config: &BrokerConfig,
 ) -> Result<(String, Requests<'a>), Refusal> {
     check_length(own.len() + shared.len())?;
     properties::check(own)
         .and_then(|()| properties::check(shared))
         .map_err(illegal)?;
-    let mut list = String::with_capacity(own.len() + shared.len() + cluster.len() + 16);
+    let mut list = String::with_capacity(own.len() + shared.len() + USUAL_ADDED_BYTES);
     let (mut requests, mut has_unique_key) = (Requests::default(), false);
     // Clients let the last of a name win.
     for (name, value) in properties::iter(shared).chain(properties::iter(own)) {
         match name {
-            properties::CLUSTER | properties::LIGHT_OFFSETS | "POP_CK" => continue,
+            properties::CLUSTER | properties::MSG_REGION | properties::TRACE_ON => continue,
+            properties::LIGHT_OFFSETS | "POP_CK" => continue,
             _ if value.is_empty() => continue,
             properties::UNIQ_KEY => has_unique_key = true,
+            properties::KEYS => requests.keys = value,
             properties::DELAY => requests.level = Some(value),
             properties::TIMER_OUT_MS => requests.timed_before = true,
             properties::TRAN_MSG => requests.transactional = value.eq_ignore_ascii_case("true"),
@@ -96,7 +101,14 @@ pub fn stored_properties<'a>(
         let key = format!("{:032X}", fastrand::u128(..));
         properties::push(&mut list, properties::UNIQ_KEY, &key);
     }
-    properties::push(&mut list, properties::CLUSTER, cluster);
+    properties::push(&mut list, properties::CLUSTER, &config.cluster_name);
+    // Consumers that trace read these two from the message.
+    properties::push(&mut list, properties::MSG_REGION, &config.region_id);
+    properties::push(
+        &mut list,
+        properties::TRACE_ON,
+        if config.trace_on { "true" } else { "false" },
+    );
     check_length(list.len())?;
     Ok((list, requests))
 }
