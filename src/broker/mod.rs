@@ -217,10 +217,19 @@ impl Broker {
         reply: Reply,
         work: impl Future<Output = Handled> + Send + 'static,
     ) {
+        self.run_later(request_bytes, async { answer(reply, work.await) })
+            .await;
+    }
+
+    async fn run_later(
+        &self,
+        request_bytes: usize,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) {
         let cost = (request_bytes + CONTROL_OVERHEAD_BYTES) as u32;
         let permit = self.control_budget.clone().acquire_many_owned(cost).await;
         tokio::spawn(async move {
-            answer(reply, work.await);
+            work.await;
             drop(permit);
         });
     }
@@ -251,9 +260,14 @@ impl Handler for Broker {
                     .iter()
                     .map(|(key, value)| key.len() + value.len());
                 let size = request.body.len() + header_bytes.sum::<usize>();
-                let (broker, connection) = (self.clone(), reply.connection().clone());
-                let work = async move { broker.control(&request, &connection).await };
-                self.answer_later(size, reply, work).await;
+                let broker = self.clone();
+                let work = async move {
+                    match broker.control(&request, reply.connection()).await {
+                        Err(_) if retries::misreads_refusal(&request) => reply.withhold(),
+                        handled => answer(reply, handled),
+                    }
+                };
+                self.run_later(size, work).await;
             }
         }
     }

@@ -6,16 +6,22 @@ use super::parking::encoded;
 use super::send::check_length;
 use super::{Broker, Handled, illegal, unreadable};
 use crate::hook::Message;
-use crate::protocol::codes::response;
+use crate::protocol::codes::{request, response};
 use crate::protocol::message::names;
 use crate::protocol::message::properties::{self, DELAY, ORIGIN_MESSAGE_ID, RETRY_TOPIC};
 use crate::protocol::message::record::{self, Record};
-use crate::protocol::{Command, Refusal, perm};
+use crate::protocol::{Command, Language, Refusal, perm};
 use crate::state::{Operation, TopicSettings, Write};
 use crate::store::log::Position;
 
 /// The level of a first retry, unless the client names one. Each further retry takes the next.
 const FIRST_RETRY_LEVEL: i32 = 3;
+
+/// The Go client takes any response to a send-back for success, and commits past the message.
+/// Only a time-out makes it keep the message and try again.
+pub fn misreads_refusal(request: &Command) -> bool {
+    request.code == request::CONSUMER_SEND_MSG_BACK && request.language == Language::GO
+}
 
 impl Broker {
     pub(super) async fn send_back(&self, request: &Command) -> Handled {

@@ -30,6 +30,7 @@ impl Language {
     /// What we claim: older clients do not know `RUST`.
     const JAVA: Self = Self(0);
     pub(super) const OTHER: Self = Self(7);
+    pub const GO: Self = Self(9);
 
     pub(super) fn from_name(name: &str) -> Self {
         let position = Self::NAMES.iter().position(|known| *known == name);

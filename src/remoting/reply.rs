@@ -44,6 +44,11 @@ impl Reply {
         }
     }
 
+    /// Leaves the request to time out.
+    pub fn withhold(mut self) {
+        self.awaited = false;
+    }
+
     fn enqueue(&self, mut command: Command) {
         command.opaque = self.opaque;
         command.flag = Command::RESPONSE_FLAG;

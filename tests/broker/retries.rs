@@ -1,7 +1,11 @@
 //! Send-backs, retry topics and dead letters.
 
+use std::io::{Read, Write};
+use std::net::Shutdown;
+
 use serde_json::json;
 
+use crate::common::wire::frame;
 use crate::support::requests::*;
 use crate::support::{position, read_queue, single, status, wait_for_messages};
 
@@ -73,4 +77,19 @@ fn a_send_to_the_retry_topic_is_a_dead_letter_past_the_limit_or_from_an_orderly_
     };
     assert_eq!(texts("%DLQ%G", 2), ["past", "orderly"]);
     assert_eq!(texts("%RETRY%G", 1), ["within"]);
+}
+
+#[test]
+fn a_go_client_is_not_told_of_a_failure_that_it_would_take_for_success() {
+    let (_broker, mut peer) = single("");
+    let header = json!({
+        "code": 36, "language": "GO", "opaque": 777, "flag": 0,
+        "extFields": {"group": "G", "offset": "1", "delayLevel": "0"},
+    });
+    peer.socket
+        .write_all(&frame(0, header.to_string().as_bytes(), &[]))
+        .unwrap();
+    // The broker closes a half-closed connection once it owes nothing.
+    peer.socket.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(peer.socket.read_to_end(&mut Vec::new()).unwrap(), 0);
 }
