@@ -32,17 +32,10 @@ final class Observer {
     }
 
     public static void main(String[] args) {
-        int status = 0;
-        try {
+        Runner.runAndExit(() -> {
             new Observer(args[0], Long.parseLong(args[1])).start();
-            Bench.ask("started");
-        } catch (Throwable failure) {
-            System.out.println("FAILED: " + failure);
-            failure.printStackTrace();
-            status = 1;
-        }
-        // The clients' threads would keep the JVM alive.
-        System.exit(status);
+            Runner.ask("started");
+        });
     }
 
     private void start() throws MQClientException {

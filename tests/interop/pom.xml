@@ -24,6 +24,18 @@
           <artifactId>rocketmq-client</artifactId>
           <version>${rocketmq.version}</version>
         </dependency>
+        <!-- The admin API alone, without the command line's libraries. -->
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-tools</artifactId>
+          <version>${rocketmq.version}</version>
+          <exclusions>
+            <exclusion>
+              <groupId>*</groupId>
+              <artifactId>*</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
       </dependencies>
     </profile>
     <profile>

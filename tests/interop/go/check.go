@@ -2,20 +2,18 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"reflect"
-	"runtime/debug"
 	"slices"
+	"strings"
 	"time"
 )
 
 // Longer than two of the client's 30 s timers, so that only a real fault runs into it.
 const patience = 100 * time.Second
 
+// fail ends the scenario. Outside the scenario's own goroutine, it ends the process.
 func fail(format string, args ...any) {
-	fmt.Printf("FAILED: "+format+"\n", args...)
-	debug.PrintStack()
-	os.Exit(1)
+	panic(fmt.Sprintf(format, args...))
 }
 
 func succeed(err error) {
@@ -39,6 +37,13 @@ func equal[T any](what string, expected, actual T) {
 func sameItems(what string, expected, actual []placed) {
 	if expected, actual = sorted(expected), sorted(actual); !slices.Equal(expected, actual) {
 		fail("%s: expected %v, got %v", what, expected, actual)
+	}
+}
+
+// refused requires an error with this response code, which the client gives only as text.
+func refused(what string, code int, err error) {
+	if err == nil || !strings.Contains(strings.ToLower(err.Error()), fmt.Sprintf("code: %d,", code)) {
+		fail("expected %s to be refused with code %d, got %v", what, code, err)
 	}
 }
 

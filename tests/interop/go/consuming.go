@@ -46,7 +46,7 @@ func poll(s *stage) {
 	})
 	sameItems("polled messages", sent, polled)
 	succeed(poller.PersistOffset(background, s.topic))
-	ask("await-committed", s.group(), 10)
+	s.ask("await-committed", s.group(), 10)
 }
 
 func tagFilter(s *stage) {

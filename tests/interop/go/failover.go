@@ -18,7 +18,7 @@ const (
 // be stored, and a message may come twice; one that was acknowledged must stay where it was put.
 // The client finds the new leader only at its next route poll, up to 30 s later.
 func failover(s *stage) {
-	ask("prepare-failover")
+	s.ask("prepare-failover")
 	box := s.pushConsumer(everyTag)
 	sender := s.producer()
 
@@ -52,13 +52,13 @@ func failover(s *stage) {
 
 	awaitMoreSends("before the kill")
 	eventually("a delivery before the kill", func() bool { return len(box.all()) > 0 })
-	ask("kill-leader")
+	s.ask("kill-leader")
 	awaitMoreSends("after the kill")
 	stopping.Store(true)
 	running.Wait()
 	box.await(acks.all())
 
-	ask("rejoin", queues)
+	s.ask("rejoin", queues)
 	acks.add(s.fill("rejoined", 5)...)
 	box.await(acks.all())
 

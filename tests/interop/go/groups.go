@@ -10,7 +10,7 @@ import (
 func resume(s *stage) {
 	first := s.pushConsumer(everyTag)
 	first.expect(s.fill("early", 5))
-	ask("await-committed", s.group(), 5)
+	s.ask("await-committed", s.group(), 5)
 	succeed(first.Shutdown())
 
 	missed := s.fill("late", 5)

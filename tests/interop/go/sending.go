@@ -117,7 +117,7 @@ func autoTopic(s *stage) {
 		body := fmt.Sprint("auto-", i)
 		sent = append(sent, acknowledged(must(sender.SendSync(background, s.message(body))), body))
 	}
-	ask("await-route", s.topic)
+	s.ask("await-route", s.topic)
 	s.checkStored(sent)
 }
 
@@ -126,10 +126,10 @@ func createTopic(s *stage) {
 	tool := must(admin.NewAdmin(admin.WithResolver(primitive.NewPassthroughResolver([]string{s.namesrv}))))
 	succeed(tool.CreateTopic(background,
 		admin.WithTopicCreate(s.topic),
-		admin.WithBrokerAddrCreate(ask("leader-address")),
+		admin.WithBrokerAddrCreate(s.ask("leader-address")),
 		admin.WithReadQueueNums(6),
 		admin.WithWriteQueueNums(6)))
-	ask("await-route", s.topic)
+	s.ask("await-route", s.topic)
 	sent := sendInTurn(s, 6)
 	sameItems("stored messages", sent, places(s.stored(len(sent), 0, 1, 2, 3, 4, 5)))
 }

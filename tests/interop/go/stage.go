@@ -23,16 +23,17 @@ var (
 
 // stage is one scenario's topic, which starts empty with four queues, and the clients that use it.
 type stage struct {
-	namesrv string
-	topic   string
-	clients int
-	pinned  rocketmq.Producer
+	scenario string
+	namesrv  string
+	topic    string
+	clients  int
+	pinned   rocketmq.Producer
 }
 
 // instance gives a client its own id and connections, as if it were in a process of its own.
 func (s *stage) instance() string {
 	s.clients++
-	return fmt.Sprintf("client-%02d", s.clients)
+	return fmt.Sprintf("%s-%02d", s.topic, s.clients)
 }
 
 func (s *stage) group() string {
@@ -47,11 +48,15 @@ func (s *stage) message(body string) *primitive.Message {
 	return primitive.NewMessage(s.topic, []byte(body))
 }
 
-func (s *stage) producer(options ...producer.Option) rocketmq.Producer {
-	sender := must(rocketmq.NewProducer(append(options,
+func (s *stage) producerOptions(options ...producer.Option) []producer.Option {
+	return append(options,
 		producer.WithNameServer([]string{s.namesrv}),
 		producer.WithGroupName(s.topic+"-producer"),
-		producer.WithInstanceName(s.instance()))...))
+		producer.WithInstanceName(s.instance()))
+}
+
+func (s *stage) producer(options ...producer.Option) rocketmq.Producer {
+	sender := must(rocketmq.NewProducer(s.producerOptions(options...)...))
 	succeed(sender.Start())
 	return sender
 }

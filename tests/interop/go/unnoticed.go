@@ -23,14 +23,14 @@ func plannedStop(s *stage) {
 		}
 		meanwhile <- all
 	}()
-	ask("stop-leader")
+	s.ask("stop-leader")
 	handedOver.Store(true)
 	sent = append(sent, receive("the last send", meanwhile)...)
 	sent = append(sent, s.fill("forwarded", 5)...)
 	box.expect(sent)
 
-	ask("end-grace")
-	ask("rejoin", queues)
+	s.ask("end-grace")
+	s.ask("rejoin", queues)
 	s.checkStored(sent)
 }
 
@@ -51,11 +51,11 @@ func standbyRoutes(s *stage) {
 		return names
 	}
 	equal("how many names were sent to", 3, len(sendRound("before")))
-	ask("await-route", s.topic)
+	s.ask("await-route", s.topic)
 	s.pushConsumer(everyTag).expect(sent)
 
-	ask("kill-leader")
+	s.ask("kill-leader")
 	sendRound("after")
-	ask("rejoin", fewQueues)
+	s.ask("rejoin", fewQueues)
 	sameItems("stored messages", sent, places(s.stored(len(sent), 0, 1)))
 }

@@ -2,7 +2,7 @@
 
 A line of standard output that starts with `@` is a request: words separated by spaces.
 The program then waits for the answer, one line on standard input.
-All else goes to `output.log`.
+All output also goes to `output.log`.
 """
 
 import os
@@ -15,8 +15,22 @@ from harness.waiting import Failure
 
 REASON_PREFIX = "FAILED: "
 
+_running: set[subprocess.Popen[str]] = set()
 
-def run(command: list[str], home: Path, serve: Callable[[list[str]], str], seconds: float) -> None:
+
+def abort() -> None:
+    """Kills the programs that other threads are running, which ends their calls to `run`."""
+    for process in _running.copy():
+        process.kill()
+
+
+def run(
+    command: list[str],
+    home: Path,
+    serve: Callable[[list[str]], str],
+    seconds: float,
+    on_other_line: Callable[[str], None] = lambda _line: None,
+) -> None:
     """Raises `Failure` unless the program exits with status 0 within `seconds`."""
     reason = None
     with (
@@ -35,6 +49,7 @@ def run(command: list[str], home: Path, serve: Callable[[list[str]], str], secon
         assert process.stdin and process.stdout
         watchdog = threading.Timer(seconds, process.kill)
         watchdog.start()
+        _running.add(process)
         try:
             for line in process.stdout:
                 log.write(line)
@@ -42,11 +57,14 @@ def run(command: list[str], home: Path, serve: Callable[[list[str]], str], secon
                     print(serve(line[1:].split()), file=process.stdin, flush=True)
                 elif line.startswith(REASON_PREFIX):
                     reason = line.removeprefix(REASON_PREFIX).strip()[:300]
+                else:
+                    on_other_line(line)
             status = process.wait()
             if status != 0 and not watchdog.is_alive():
                 reason = f"still running after {seconds:.0f} s"
         finally:
             watchdog.cancel()
             process.kill()
+            _running.remove(process)
     if status != 0:
         raise Failure(reason or f"the client exited with status {status}")

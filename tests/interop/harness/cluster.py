@@ -64,13 +64,14 @@ class Cluster:
         self.brokers: list[Server] = []
         self._servers: list[Server] = []
         self._home = home
+        self._ports = BROKER_PORTS if system.replicated else BROKER_PORTS[:1]
 
     def start(self) -> None:
         home = self._home / "namesrv"
         settings = {"kvConfigPath": home / "store" / "kvConfig.json"}
         self._servers.append(Server(self.system, "namesrv", home, NAMESRV_PORT, settings))
         wait_for("the name server", self._namesrv_answers)
-        for index, port in enumerate(BROKER_PORTS):
+        for index, port in enumerate(self._ports):
             home = self._home / f"n{index}"
             broker = Server(self.system, "broker", home, port, self._broker_settings(index, home))
             self._servers.append(broker)
@@ -88,9 +89,9 @@ class Cluster:
         def whole() -> bool:
             self.require_running()
             members = self._members()
-            return 0 in members and set(members.values()) == set(BROKER_PORTS)
+            return 0 in members and set(members.values()) == set(self._ports)
 
-        wait_for("a leader and two followers to register", whole)
+        wait_for("a leader and two followers to register", whole, seconds=240)
 
     def await_successor(self, stopping: Server) -> None:
         def handed_over() -> bool:
@@ -99,29 +100,45 @@ class Cluster:
 
         wait_for(f"{stopping.home.name} to hand over and leave the routes", handed_over)
 
-    def require_running(self) -> None:
+    def require_running(self, apart_from: Server | None = None) -> None:
         for server in self._servers:
-            if (status := server.process.poll()) is not None:
+            if server is not apart_from and (status := server.process.poll()) is not None:
                 raise Failure(f"{server.home.name} exited with status {status}")
 
     def leader(self) -> Server:
         port = wait_for("a leader", lambda: self._members().get(0))
         return self.brokers[BROKER_PORTS.index(port)]
 
-    def create_topic(self, topic: str, queues: int, ordered: bool = False) -> None:
-        remoting.call(
-            self.leader().port,
-            remoting.CREATE_TOPIC,
-            topic=topic,
-            defaultTopic="TBW102",
-            readQueueNums=queues,
-            writeQueueNums=queues,
-            perm=6,
-            topicFilterType="SINGLE_TAG",
-            topicSysFlag=0,
-            order=str(ordered).lower(),
-        )
+    def create_topic(
+        self, topic: str, queues: int, ordered: bool = False, fields: Mapping[str, str] = {}
+    ) -> None:
+        header: dict[str, str | int] = {
+            "topic": topic,
+            "defaultTopic": "TBW102",
+            "readQueueNums": queues,
+            "writeQueueNums": queues,
+            "perm": 6,
+            "topicFilterType": "SINGLE_TAG",
+            "topicSysFlag": 0,
+            "order": str(ordered).lower(),
+            **fields,
+        }
+        remoting.call(self.leader().port, remoting.CREATE_TOPIC, **header)
         await_route(topic)
+
+    def warm_up(self) -> None:
+        """A JVM broker's first send can outlast Go's fixed 3 s, whose retry then makes a copy."""
+        self.create_topic("warm-up", 1)
+        header: dict[str, str | int] = {
+            "producerGroup": "warm-up",
+            "topic": "warm-up",
+            "defaultTopic": "TBW102",
+            "defaultTopicQueueNums": 1,
+            **dict.fromkeys(("queueId", "sysFlag", "bornTimestamp", "flag"), 0),
+        }
+        wait_for(
+            "a first send", lambda: remoting.call(self.leader().port, remoting.SEND, b"!", **header)
+        )
 
     def await_ready_for_failover(self, topic: str) -> None:
         self.await_whole_group()
@@ -172,7 +189,7 @@ class Cluster:
             "namesrvAddr": NAMESRV,
             "storePathRootDir": home / "store",
             "storePathCommitLog": home / "store" / "commitlog",
-            "enableDLegerCommitLog": "true",
+            "enableDLegerCommitLog": str(self.system.replicated).lower(),
             "dLegerGroup": BROKER_NAME,
             "dLegerPeers": ";".join(peers),
             "dLegerSelfId": f"n{index}",

@@ -7,6 +7,8 @@ from pathlib import Path
 from harness import tools
 
 CLIENTS = [*(f"java-{version}" for version in tools.JAVA_CLIENTS), "go"]
+QUICK_START = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+JVM_OPTIONS = ("-Xmx512m", *QUICK_START)
 
 
 @dataclass(frozen=True)
@@ -22,5 +24,6 @@ class Program:
             binary = tools.build_go(sources / "go")
             return cls(name, lambda _home: [str(binary)])
         class_path = tools.build_java(sources / "java", name.removeprefix("java-"))
-        options = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
-        return cls(name, lambda home: [*tools.java_command(class_path, home, *options), main_class])
+        return cls(
+            name, lambda home: [*tools.java_command(class_path, home, *JVM_OPTIONS), main_class]
+        )

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 
 SEND = 10
 PULL = 11
+QUERY_BY_KEY = 12
 QUERY_GROUP_OFFSET = 14
 CREATE_TOPIC = 17
 ALL_TOPICS = 21
 MAX_OFFSET = 30
 ROUTE = 105
 CLUSTER_INFO = 106
+PUT_GROUP = 200
+RESET_OFFSET = 222
 
 # From this version on, a name server answers route requests in standard JSON.
 VERSION_4_9_4 = 401

@@ -1,6 +1,7 @@
 """How each system's name server and broker are started."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -14,6 +15,14 @@ class System(Protocol):
     def name(self) -> str: ...
 
     @property
+    def family(self) -> str:
+        """What a scenario is told, so that it can expect each deliberate difference."""
+
+    @property
+    def replicated(self) -> bool:
+        """A group of three nodes, or else a single broker."""
+
+    @property
     def repairs_queues(self) -> bool:
         """Whether a killed leader, once back, can be relied on to serve what its successor does."""
 
@@ -22,6 +31,8 @@ class System(Protocol):
 
     def broker_settings(self) -> dict[str, str]:
         """Keys beyond those that describe the group."""
+
+    def with_settings(self, settings: Mapping[str, str]) -> "System": ...
 
     def could_lead(self, port: int, topic: str) -> bool:
         """Whether a follower would know `topic` if it were elected now."""
@@ -34,6 +45,8 @@ class Keelmq:
     binary: Path
     settings: tuple[tuple[str, str], ...] = ()
     name: str = "keelmq"
+    family: str = "KEELMQ"
+    replicated: bool = True
     repairs_queues: bool = True
 
     def command(self, role: Role, home: Path) -> list[str]:
@@ -47,6 +60,9 @@ class Keelmq:
     def with_setting(self, key: str, value: str) -> "Keelmq":
         return Keelmq(self.binary, (*self.settings, (key, value)), f"{self.name}, {key}={value}")
 
+    def with_settings(self, settings: Mapping[str, str]) -> "Keelmq":
+        return replace(self, settings=(*self.settings, *settings.items()))
+
     def could_lead(self, port: int, topic: str) -> bool:
         # Topics are in the Raft log, so whoever wins an election has them.
         return True
@@ -59,6 +75,9 @@ class Apache:
     version: str
     class_path: str
     batch_push: bool = False
+    settings: tuple[tuple[str, str], ...] = ()
+    jvm_options: tuple[str, ...] = ()
+    replicated: bool = True
     # When the tail of its log is discarded, a restarted leader's queues may still point there.
     repairs_queues: bool = False
 
@@ -68,7 +87,13 @@ class Apache:
 
     @property
     def name(self) -> str:
+        if not self.replicated:
+            return f"one RocketMQ {self.version} broker"
         return f"DLedger {self.version}" + (", batch push" if self.batch_push else "")
+
+    @property
+    def family(self) -> str:
+        return f"APACHE_{self.version.split('.')[0]}"
 
     def command(self, role: Role, home: Path) -> list[str]:
         # 4.x insists on this file; 5.x is pointed at it.
@@ -81,6 +106,7 @@ class Apache:
             home,
             f"-Xms{heap}",
             f"-Xmx{heap}",
+            *self.jvm_options,
             "-XX:MaxDirectMemorySize=1g",
             "--add-opens=java.base/java.nio=ALL-UNNAMED",
             "--add-opens=java.base/jdk.internal.ref=ALL-UNNAMED",
@@ -94,14 +120,20 @@ class Apache:
         return {
             "enableBatchPush": str(self.batch_push).lower(),
             "mappedFileSizeCommitLog": str(256 << 20),
-            # keelmq builds no key index and runs no timers here, so neither does its peer.
+            "maxHashSlotNum": "100000",
+            "maxIndexNum": "400000",
+            # Off unless a scenario needs them, which can only help it in a benchmark.
             "messageIndexEnable": "false",
             "timerWheelEnable": "false",
             # With the defaults, a busy machine sheds sends instead of queueing them.
             "waitTimeMillsInSendQueue": "3000",
             "osPageCacheBusyTimeOutMills": "3000",
             "slaveReadEnable": "true",
+            **dict(self.settings),
         }
+
+    def with_settings(self, settings: Mapping[str, str]) -> "Apache":
+        return replace(self, settings=(*self.settings, *settings.items()))
 
     def could_lead(self, port: int, topic: str) -> bool:
         # Followers copy topics by polling the leader, outside Raft.

@@ -45,7 +45,8 @@ def build_java(sources: Path, client_version: str) -> str:
     classes = OUTPUT / f"{sources.parent.name}-classes-{client_version}"
     shutil.rmtree(classes, ignore_errors=True)
     options = ["-Xlint:all", "-Werror", "-proc:none", "-encoding", "UTF-8"]
-    files = sorted(sources.glob("*.java"))
+    # Every program may use the class that talks to its runner.
+    files = sorted({*sources.glob("*.java"), INTEROP / "java" / "Runner.java"})
     subprocess.run(["javac", *options, "-cp", jars, "-d", classes, *files], check=True)
     return f"{classes}{os.pathsep}{jars}"
 

@@ -1,8 +1,11 @@
 import java.util.Collection;
+import java.util.Collections;
 import java.util.List;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.function.BiPredicate;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyContext;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.consumer.store.OffsetStore;
@@ -13,24 +16,45 @@ import org.apache.rocketmq.common.message.MessageQueue;
 
 /** A push consumer and all that it has been handed. */
 final class Inbox {
+    /** A message as the listener saw it. The client changes the topic and the count afterwards. */
+    record Delivery(MessageExt message, String topic, int reconsumeTimes, long millis) {}
+
     final DefaultMQPushConsumer consumer;
-    private final Queue<MessageExt> messages = new ConcurrentLinkedQueue<>();
+    private final Queue<Delivery> deliveries = new ConcurrentLinkedQueue<>();
 
     Inbox(DefaultMQPushConsumer consumer) {
         this.consumer = consumer;
     }
 
     Inbox start() throws MQClientException {
+        return start((message, context) -> true);
+    }
+
+    /** A message that is not accepted goes back to the broker. */
+    Inbox start(BiPredicate<MessageExt, ConsumeConcurrentlyContext> accepts) throws MQClientException {
         consumer.registerMessageListener((MessageListenerConcurrently) (batch, context) -> {
-            messages.addAll(batch);
-            return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+            MessageExt message = batch.get(0);
+            deliveries.add(
+                new Delivery(message, message.getTopic(), message.getReconsumeTimes(), System.currentTimeMillis()));
+            return accepts.test(message, context)
+                ? ConsumeConcurrentlyStatus.CONSUME_SUCCESS : ConsumeConcurrentlyStatus.RECONSUME_LATER;
         });
         consumer.start();
         return this;
     }
 
     List<String> received() {
-        return Stage.placed(messages);
+        return Stage.placed(deliveries.stream().map(Delivery::message).toList());
+    }
+
+    List<String> bodies() {
+        return deliveries.stream().map(delivery -> Stage.body(delivery.message())).toList();
+    }
+
+    /** Every delivery of one body, once there are at least {@code count}. */
+    List<Delivery> await(String body, int count) throws Exception {
+        Check.eventually(count + " deliveries of " + body, () -> Collections.frequency(bodies(), body) >= count);
+        return deliveries.stream().filter(delivery -> Stage.body(delivery.message()).equals(body)).toList();
     }
 
     /** Waits for these messages, and allows no others and no duplicates. */

@@ -1,8 +1,6 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import java.io.BufferedReader;
 import java.io.IOException;
-import java.io.InputStreamReader;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
@@ -19,6 +17,7 @@ import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 
@@ -28,33 +27,72 @@ final class Stage {
     static final int QUEUES = 4;
     static final String BROKER = "broker-a";
 
+    /** The broker under test. A scenario asks only where keelmq differs on purpose, or 4.9 from 5.x. */
+    enum Server { KEELMQ, APACHE_4, APACHE_5 }
+
     final String topic;
     final String group;
+    final Server server;
     /** Applied to every client made afterwards. */
     Consumer<ClientConfig> settings = client -> {};
 
     private final String namesrv;
-    private final BufferedReader runner = new BufferedReader(new InputStreamReader(System.in, UTF_8));
-    private int clients;
+    private final String scenario;
+    private final List<ClientConfig> clients = new ArrayList<>();
     private DefaultMQProducer producer;
     private DefaultMQPullConsumer puller;
 
-    Stage(String namesrv, String topic) {
+    Stage(String namesrv, String scenario, String topic) throws IOException {
         this.namesrv = namesrv;
+        this.scenario = scenario;
         this.topic = topic;
         this.group = topic + "-group";
+        this.server = Server.valueOf(query("server"));
+    }
+
+    /** Asks the runner something. harness/stagehand.py lists the requests. */
+    String query(String request) throws IOException {
+        return Runner.ask(scenario + " " + request);
     }
 
     /** Has the runner act on the cluster, and waits until it has. */
     void ask(String request) throws IOException {
-        System.out.println("@" + request);
-        Check.equal("the answer to " + request, "done", runner.readLine());
+        Check.equal("the answer to " + request, "done", query(request));
+    }
+
+    /**
+     * Has the runner act once every scenario of the act is ready for it, and keeps busy meanwhile.
+     * Returns the time at which it acted.
+     */
+    long cue(String request, Check.Action meanwhile) throws Exception {
+        while (true) {
+            meanwhile.run();
+            String answer = query("cue " + request);
+            if (!answer.equals("waiting")) {
+                return Long.parseLong(answer);
+            }
+            Thread.sleep(50);
+        }
+    }
+
+    /** Leaves the processor to the scenarios that are still running. */
+    void stopClients() {
+        for (ClientConfig client : clients) {
+            if (client instanceof DefaultMQProducer sender) {
+                sender.shutdown();
+            } else if (client instanceof DefaultMQPushConsumer consumer) {
+                consumer.shutdown();
+            } else if (client instanceof DefaultMQPullConsumer consumer) {
+                consumer.shutdown();
+            }
+        }
     }
 
     /** Gives a client its own id and connections, as if it were in a process of its own. */
     <T extends ClientConfig> T configure(T client) {
         client.setNamesrvAddr(namesrv);
-        client.setInstanceName("client-" + clients++);
+        client.setInstanceName(topic + "-" + clients.size());
+        clients.add(client);
         // A push consumer skips the heartbeat that announces a rebalance if another is under way,
         // and a broker may then refuse its pulls as "not latest" until the next one.
         client.setHeartbeatBrokerInterval(2_000);
@@ -66,19 +104,33 @@ final class Stage {
 
     DefaultMQProducer producer() throws MQClientException {
         if (producer == null) {
-            producer = configure(new DefaultMQProducer(topic + "-producer"));
-            producer.setSendMsgTimeout(15_000);
-            producer.start();
+            producer = start(new DefaultMQProducer(topic + "-producer"));
         }
         return producer;
     }
 
+    <T extends DefaultMQProducer> T start(T sender) throws MQClientException {
+        configure(sender).setSendMsgTimeout(15_000);
+        sender.start();
+        return sender;
+    }
+
     DefaultMQPullConsumer puller() throws MQClientException {
         if (puller == null) {
-            puller = configure(new DefaultMQPullConsumer(topic + "-puller"));
-            puller.start();
+            puller = puller(topic + "-puller");
         }
         return puller;
+    }
+
+    DefaultMQPullConsumer puller(String consumerGroup) throws MQClientException {
+        DefaultMQPullConsumer consumer = configure(new DefaultMQPullConsumer(consumerGroup));
+        consumer.start();
+        return consumer;
+    }
+
+    /** Clients made afterwards soon find a new topic, such as their retry topic, or a new leader. */
+    void followRoutes() {
+        settings = settings.andThen(client -> client.setPollNameServerInterval(500));
     }
 
     /** A member of {@link #group}, not yet started. */
@@ -95,6 +147,11 @@ final class Stage {
 
     List<MessageQueue> queues() {
         return IntStream.range(0, QUEUES).mapToObj(this::queue).toList();
+    }
+
+    /** The only queue of a retry, dead-letter or light topic. */
+    static MessageQueue soleQueue(String topic) {
+        return new MessageQueue(topic, BROKER, 0);
     }
 
     Message message(String body) {
@@ -156,6 +213,16 @@ final class Stage {
 
     static String body(Message message) {
         return new String(message.getBody(), UTF_8);
+    }
+
+    static List<String> bodies(Collection<MessageExt> messages) {
+        return messages.stream().map(Stage::body).toList();
+    }
+
+    /** Sets a property, even one of RocketMQ's own. */
+    static Message with(Message message, String name, Object value) {
+        MessageAccessor.putProperty(message, name, value.toString());
+        return message;
     }
 
     /** A message with its place, {@code queue@offset:body}: what senders and readers must agree on. */
