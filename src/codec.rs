@@ -17,14 +17,17 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
     bincode::serde::encode_to_vec(value, bincode::config::standard()).expect(ENCODABLE)
 }
 
-pub fn encode_onto(bytes: &mut Vec<u8>, value: &impl Serialize) {
-    bincode::serde::encode_into_std_write(value, bytes, bincode::config::standard())
-        .expect(ENCODABLE);
+pub fn encode_to(writer: &mut impl io::Write, value: &impl Serialize) -> io::Result<usize> {
+    bincode::serde::encode_into_std_write(value, writer, bincode::config::standard()).map_err(
+        |error| match error {
+            bincode::error::EncodeError::Io { inner, .. } => inner,
+            other => invalid_data(other),
+        },
+    )
 }
 
 pub fn encoded_len(value: &impl Serialize) -> usize {
-    bincode::serde::encode_into_std_write(value, &mut io::sink(), bincode::config::standard())
-        .expect(ENCODABLE)
+    encode_to(&mut io::sink(), value).expect(ENCODABLE)
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {

@@ -7,18 +7,19 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::codec::{self, invalid_data};
-use crate::env::Disk;
+use crate::env::{Disk, DiskFile};
 
 /// The version of every file in a store, and of the frames in its log.
 pub const FORMAT_VERSION: u32 = 1;
+
+const PIECE_BYTES: usize = 1 << 20;
 
 pub trait SmallFile: Serialize + DeserializeOwned {
     const MAGIC: [u8; 4];
 
     fn to_bytes(&self) -> Vec<u8> {
         let version = FORMAT_VERSION.to_be_bytes();
-        let mut bytes = [Self::MAGIC, version].concat();
-        codec::encode_onto(&mut bytes, self);
+        let mut bytes = [&Self::MAGIC[..], &version, &codec::encode(self)].concat();
         bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
         bytes
     }
@@ -44,10 +45,52 @@ pub trait SmallFile: Serialize + DeserializeOwned {
         });
         let file = disk.open_writable(&draft)?;
         file.cut(0)?;
-        file.write_at(&[&self.to_bytes()], 0)?;
-        file.sync()?;
+        let mut pieces = Pieces {
+            file,
+            written: 0,
+            piece: [Self::MAGIC, FORMAT_VERSION.to_be_bytes()].concat(),
+            crc: crc32fast::Hasher::new(),
+        };
+        codec::encode_to(&mut pieces, self)?;
+        pieces.finish()?;
         disk.rename(&draft, path)?;
         path.parent().map_or(Ok(()), |dir| disk.sync_dir(dir))
+    }
+}
+
+/// Writes and syncs a large state piece by piece. So it is never in memory twice, and the log's
+/// next sync does not wait behind all of it.
+struct Pieces {
+    file: Box<dyn DiskFile>,
+    written: u64,
+    piece: Vec<u8>,
+    crc: crc32fast::Hasher,
+}
+
+impl Pieces {
+    fn finish(mut self) -> io::Result<()> {
+        self.crc.update(&self.piece);
+        self.piece.extend(self.crc.finalize().to_be_bytes());
+        self.file.write_at(&[&self.piece], self.written)?;
+        self.file.sync()
+    }
+}
+
+impl io::Write for Pieces {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.piece.extend_from_slice(bytes);
+        if self.piece.len() >= PIECE_BYTES {
+            self.flush()?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.crc.update(&self.piece);
+        self.file.write_at(&[&self.piece], self.written)?;
+        self.written += self.piece.len() as u64;
+        self.piece.clear();
+        self.file.sync()
     }
 }
 
@@ -86,4 +129,23 @@ pub fn list_numbered(disk: &dyn Disk, dir: &Path, extension: &str) -> io::Result
         (name == numbered(number, extension)).then_some(number)
     };
     Ok(disk.list(dir)?.into_iter().filter_map(number).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::env::OsDisk;
+
+    impl SmallFile for Vec<u32> {
+        const MAGIC: [u8; 4] = *b"TEST";
+    }
+
+    #[test]
+    fn a_file_of_several_pieces_is_the_same_as_one_written_whole() {
+        let dir = tempfile::tempdir().unwrap();
+        let (value, path) = (Vec::from_iter(0..500_000), dir.path().join("file"));
+        value.replace(&OsDisk, &path).unwrap();
+        let stored = std::fs::read(&path).unwrap();
+        assert!(stored.len() > 2 * PIECE_BYTES && stored == value.to_bytes());
+    }
 }
