@@ -3,7 +3,7 @@
 use crate::protocol::message::record::Record;
 use crate::protocol::message::{names, properties};
 
-/// Is told of the messages that pass through one node. See [`run_broker`](crate::run_broker).
+/// Is told of the messages that pass through one node. Pass one to `run_broker`.
 ///
 /// The methods run on the broker's async workers, so they must be quick and must not block or
 /// panic. They are not replicated: each call is made on the node that took the request, and a crash

@@ -127,7 +127,15 @@ fn assert_each_refused(cases: &[(&str, &str)]) {
 
 #[test]
 fn samples_load_cleanly_and_their_output_loads_to_the_same_settings() {
-    for name in ["namesrv", "single", "broker-n0", "broker-n1", "broker-n2"] {
+    for name in [
+        "namesrv",
+        "single",
+        "master",
+        "slave",
+        "broker-n0",
+        "broker-n1",
+        "broker-n2",
+    ] {
         let role = if name == "namesrv" { name } else { "broker" };
         let first = check(role, project_file(&format!("config/{name}.conf")), "");
         first.sets("bindAddress=127.0.0.1").has_findings(0);
@@ -153,6 +161,7 @@ fn unusual_values_survive_being_printed_and_read_again() {
 fn the_manual_lists_every_key() {
     let manual = project_file("docs/configuration.md");
     let settings = raft_broker("").sets("listenPort=10951").settings.clone()
+        + &broker("brokerRole=SYNC_MASTER").sets("brokerId=0").settings
         + &check("namesrv", "", "").sets("listenPort=9876").settings;
     for (key, _) in settings.lines().filter_map(|line| line.split_once('=')) {
         assert!(
@@ -368,8 +377,7 @@ fn an_unsupported_protection_is_refused_unless_it_is_off() {
             "enableControllerMode=true",
             "enableDLegerCommitLog=true, dLegerGroup, dLegerPeers",
         ),
-        ("brokerRole=SLAVE", "enableDLegerCommitLog"),
-        ("brokerRole=SYNC_MASTER", "enableDLegerCommitLog"),
+        ("allAckInSyncStateSet=true", "unsupported"),
         ("brokerId=1", "enableDLegerCommitLog"),
         ("inSyncReplicas=2", "enableDLegerCommitLog"),
     ]);
@@ -377,6 +385,32 @@ fn an_unsupported_protection_is_refused_unless_it_is_off() {
         .sets("enableDLegerCommitLog=false");
     let secret = broker("tls.server.keyPassword=hunter2");
     assert!(!secret.refuses("1:", "TLS").findings.contains("hunter2"));
+}
+
+#[test]
+fn a_role_must_fit_the_other_settings_of_a_master_or_slave() {
+    let classic = |lines: &str| broker(format!("{lines}\nbrokerName=b"));
+    classic("brokerRole=slave\nbrokerId=2\nhaSlaveFallbehindMax=5")
+        .sets("brokerRole=SLAVE")
+        .sets("haMaxGapNotInSync=5");
+    classic("brokerRole=SLAVE").refuses("1: brokerRole", "a SLAVE a higher one");
+    for (line, key, cause) in [
+        ("brokerId=1", "brokerId", "a master has brokerId 0"),
+        ("inSyncReplicas=2", "inSyncReplicas", "SYNC_MASTER"),
+        (
+            "minInSyncReplicas=3",
+            "minInSyncReplicas",
+            "more than inSyncReplicas",
+        ),
+        ("haListenPort=10911", "haListenPort", "a port of its own"),
+        (
+            "haHousekeepingInterval=5000",
+            "haHousekeepingInterval",
+            "longer than",
+        ),
+    ] {
+        classic(&format!("brokerRole=ASYNC_MASTER\n{line}")).refuses(&format!("2: {key}"), cause);
+    }
 }
 
 #[test]

@@ -95,14 +95,14 @@ fn modes_are_known_only_to_the_server() {
             "{} names openraft",
             path.display()
         );
-        for mode in ["raft", "single"] {
+        for mode in ["raft", "single", "classic"] {
             let own = path
                 .with_extension("")
                 .starts_with(Path::new("replication").join(mode));
             let named = ["replication", "super"]
                 .iter()
                 .any(|parent| text.contains(&format!("{parent}::{mode}")));
-            let allowed = own || path == Path::new("server.rs") || path.starts_with("config");
+            let allowed = own || path.starts_with("server") || path.starts_with("config");
             assert!(
                 allowed || !named,
                 "{} names the mode {mode}",

@@ -207,11 +207,14 @@ impl Broker {
         (0..count).map(queue).collect()
     }
 
-    /// Creates the group if `autoCreateSubscriptionGroup` allows.
+    /// Creates the group if `autoCreateSubscriptionGroup` allows. A slave acts as if it had.
     pub(super) async fn group(&self, name: &str) -> Result<GroupSettings, Refusal> {
         let find = |image: &Image| find_group(&image.state, name).cloned();
         let missing = find_group(&self.machine.view().state, name).is_err();
         if missing && self.config.auto_create_groups {
+            if self.is_slave() {
+                return Ok(SubscriptionGroupConfig::default().into());
+            }
             check_room_for_group(&self.machine.view().state, name)?;
             let (name, settings) = (name.to_owned(), SubscriptionGroupConfig::default().into());
             self.change(Operation::EnsureGroup { name, settings })

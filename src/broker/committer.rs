@@ -78,7 +78,9 @@ impl Broker {
     ) -> Result<(), Refusal> {
         let mut pending = self.committer.pending.lock();
         let image = self.machine.view();
-        find_group(&image.state, group)?;
+        if !self.is_slave() {
+            find_group(&image.state, group)?;
+        }
         let key = (group.to_owned(), name.find(&image)?.key);
         let stored = image.state.offsets.get(&key).map(|it| it.offset);
         if stored.is_none()
@@ -146,9 +148,12 @@ impl Broker {
         };
         let commits: Vec<_> = commits.into_values().collect();
         let write = |chunk: &[OffsetCommit]| self.change(Operation::CommitOffsets(chunk.to_vec()));
-        let result = try_join_all(commits.chunks(COMMITS_PER_OPERATION).map(write))
-            .await
-            .map(drop);
+        let result = match self.is_slave() {
+            true => self.keep_offsets(commits).await,
+            false => try_join_all(commits.chunks(COMMITS_PER_OPERATION).map(write))
+                .await
+                .map(drop),
+        };
         self.committer.pending.lock().writing = false;
         for waiter in waiters {
             let _ = waiter.send(result.clone());

@@ -137,7 +137,7 @@ impl Broker {
             Err(refusal) if refusal.code == response::SUBSCRIPTION_GROUP_NOT_EXIST => 0,
             Err(refusal) => return Err(refusal),
         };
-        if queues == 0 {
+        if queues == 0 || self.is_slave() {
             return Ok(());
         }
         let settings = TopicSettings::plain(queues, perm::READ_WRITE);

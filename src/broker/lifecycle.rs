@@ -26,6 +26,9 @@ impl Broker {
             "remove" => GroupChange::Remove { number: number()? },
             "replace" => GroupChange::Replace { number: number()? },
             "transfer" => GroupChange::TransferLead { number: number()? },
+            "promote" => GroupChange::Promote {
+                force: request.fields.flag("force"),
+            },
             other => return Err(invalid(format!("the action {:?} is unknown", clip(other)))),
         };
         let members = match self.replicator.manage(change).await? {

@@ -15,6 +15,7 @@ mod heartbeat;
 mod lifecycle;
 mod locks;
 mod lookup;
+mod notes;
 mod offsets;
 mod parking;
 mod pull;
@@ -24,6 +25,7 @@ mod reset;
 mod retention;
 mod retries;
 mod send;
+mod slave_offsets;
 mod status;
 mod timers;
 mod topics;
@@ -36,6 +38,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
+
+pub use self::slave_offsets::SlaveOffsets;
 
 use self::clients::Clients;
 use self::clock::GroupTime;
@@ -50,7 +54,7 @@ use crate::protocol::codes::{request, response};
 use crate::protocol::message::Malformed;
 use crate::protocol::{Command, Refusal};
 use crate::remoting::{Connection, ConnectionId, Handler, Reply};
-use crate::replication::{Batcher, BatcherOptions, Census, Replicator, WriteError};
+use crate::replication::{Batcher, BatcherOptions, Census, Replicator, Role, WriteError};
 use crate::state::{KeyIndex, Machine, Refused};
 
 /// For requests other than sends and pulls, which have bounds of their own.
@@ -65,6 +69,7 @@ type Handled = Result<Command, Refusal>;
 
 /// What a broker works with.
 pub struct Parts {
+    pub slave_offsets: SlaveOffsets,
     pub store_host: SocketAddr,
     pub machine: Arc<Machine>,
     pub keys: Option<Arc<KeyIndex>>,
@@ -81,6 +86,7 @@ pub struct Broker {
     replicator: Arc<dyn Replicator>,
     batcher: Batcher,
     committer: Committer,
+    slave_offsets: SlaveOffsets,
     consumers: Consumers,
     clients: Clients,
     clock: Arc<dyn Clock>,
@@ -95,6 +101,7 @@ pub struct Broker {
     lookups: Lookups,
     control_budget: Arc<Semaphore>,
     census: watch::Receiver<Census>,
+    role: watch::Receiver<Role>,
     connections: AtomicUsize,
     /// Cancelled when the node has begun to stop, and still serves the clients that it has.
     leaving: CancellationToken,
@@ -105,6 +112,7 @@ impl Broker {
     /// Background work ends when `stopping` is cancelled.
     pub fn start(config: BrokerConfig, parts: Parts, stopping: CancellationToken) -> Arc<Self> {
         let Parts {
+            slave_offsets,
             store_host,
             machine,
             keys,
@@ -121,10 +129,12 @@ impl Broker {
             machine,
             batcher: Batcher::start(replicator.clone(), options),
             census: replicator.census(),
+            role: replicator.role(),
             connections: AtomicUsize::new(0),
             leaving: CancellationToken::new(),
             replicator,
             committer: Committer::default(),
+            slave_offsets,
             consumers: Consumers::default(),
             clients: Clients::default(),
             clock,
@@ -149,22 +159,18 @@ impl Broker {
         broker.spawn(broker.clone().fire_timers());
         broker.spawn(broker.clone().check_transactions());
         broker.spawn(broker.clone().expire_locks());
-        let listener = Arc::downgrade(&broker);
-        broker.replicator.listen(Box::new(move |reply| {
-            let listener = listener.upgrade();
-            Box::pin(async move {
-                match listener {
-                    Some(broker) => broker.push_reply(&reply).await,
-                    None => false,
-                }
-            })
-        }));
+        broker.spawn(broker.clone().hand_offsets_over());
+        broker.listen_to_others();
         broker
     }
 
     /// Commits the consumer offsets that are still waiting, if there is a leader to take them.
     pub async fn finish(&self) {
         self.flush_offsets().await;
+    }
+
+    fn is_slave(&self) -> bool {
+        self.role.borrow().is_slave()
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {

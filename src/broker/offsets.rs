@@ -43,7 +43,7 @@ impl Broker {
         let group = group_field(&request.fields, "consumerGroup")?;
         self.settle_offsets().await;
         let queue = self.latest_queue(request).await?;
-        let stored = self.machine.view().state.offset(group, queue.key);
+        let stored = self.furthest_offset(group, queue.key).await;
         if let Some(offset) = stored {
             return offset_response(offset);
         }

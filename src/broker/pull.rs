@@ -173,6 +173,22 @@ impl Broker {
         Some(i64::from(staying.flatten()?) + 1)
     }
 
+    /// Whether the records are older than what memory is likely to hold, and another replica
+    /// should go to its disk for the rest.
+    fn is_far_behind(&self, records: &[u8]) -> bool {
+        if !self.config.slave_reads || self.leaving.is_cancelled() {
+            return false;
+        }
+        let last = record::split(records).flatten().last();
+        let read_to = last.map_or(u64::MAX, |(it, bytes)| {
+            it.physical_offset + bytes.len() as u64
+        });
+        let machine = rustix::system::sysinfo();
+        let memory = machine.totalram * u64::from(machine.mem_unit);
+        self.machine.view().end.position.0.saturating_sub(read_to)
+            > memory / 100 * self.config.memory_percent
+    }
+
     async fn serve_pull(&self, pull: Pull, connection: &Connection) -> Handled {
         if self.config.permission & perm::READ == 0 {
             return Err(forbidden(
@@ -215,8 +231,11 @@ impl Broker {
             return Ok(moved(queue.bounds.start, &queue.bounds));
         };
         // "Moved" makes the consumer commit the new offset. A node that merely lags must not
-        // say it, so without a barrier the answer is "nothing yet".
-        if offset > queue.bounds.end && self.replicator.read_barrier().await.is_ok() {
+        // say it, so on a slave, or without a barrier, the answer is "nothing yet".
+        if offset > queue.bounds.end
+            && !self.is_slave()
+            && self.replicator.read_barrier().await.is_ok()
+        {
             queue = find(&self.machine.view())?;
             if offset > queue.bounds.end {
                 return Ok(moved(queue.bounds.end, &queue.bounds));
@@ -266,9 +285,11 @@ impl Broker {
                             hook.on_consume(&pull.group, &Message::of(&record));
                         }
                     }
-                    return Ok(
-                        respond(response::SUCCESS, offset, &bounds).with_body(fetched.records)
-                    );
+                    let mut response = respond(response::SUCCESS, offset, &bounds);
+                    if self.is_far_behind(&fetched.records) {
+                        response = response.with("suggestWhichBrokerId", group.broker_id_when_slow);
+                    }
+                    return Ok(response.with_body(fetched.records));
                 }
                 if !held || offset < bounds.end {
                     return Ok(respond(response::PULL_RETRY_IMMEDIATELY, offset, &bounds));

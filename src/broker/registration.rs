@@ -22,6 +22,7 @@ use crate::replication::{Role, Standing};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+const MASTER_SEARCH_PAUSE: Duration = Duration::from_secs(1);
 /// A change is committed whether or not the name servers answer, so a reply waits only this long.
 const ROUTE_WAIT: Duration = Duration::from_secs(1);
 
@@ -111,6 +112,7 @@ impl Broker {
     fn advert(&self, role: Role) -> Option<Advert> {
         let config = &self.config;
         let broker_id = match &config.mode {
+            _ if let Standing::Slave { broker_id } = role.standing => broker_id,
             _ if role.standing == Standing::Joining => return None,
             // The last node keeps its routes to the end, for want of any other.
             _ if self.leaving.is_cancelled() && !role.leads() => return None,
@@ -135,7 +137,10 @@ impl Broker {
             .with("brokerName", &config.broker_name)
             .with("brokerAddr", config.advertised_addr())
             .with("brokerId", broker_id)
-            .with("haServerAddr", config.advertised_addr())
+            .with(
+                "haServerAddr",
+                config.ha_addr().unwrap_or_else(|| config.advertised_addr()),
+            )
             .with("compressed", false)
             .with("bodyCrc32", RegisterBrokerBody::checksum(&body))
             .with("allTopics", true)
@@ -181,9 +186,10 @@ impl Broker {
                     }
                     let connected: &Client = client.insert(connected);
                     tokio::select! {
-                        _ = adverts.changed() => {}
-                        () = connected.closed() => sleep(RETRY_PAUSE).await,
-                    }
+                                            _ = adverts.changed() => {}
+                                            () = connected.closed() => sleep(RETRY_PAUSE).await,
+                    () = self.lacks_master() => {}
+                                        }
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut failing, true) {
@@ -193,6 +199,16 @@ impl Broker {
                     }
                     let _ = timeout(RETRY_PAUSE, adverts.changed()).await;
                 }
+            }
+        }
+    }
+
+    /// A slave learns of its master from the reply to a registration.
+    async fn lacks_master(&self) {
+        loop {
+            sleep(MASTER_SEARCH_PAUSE).await;
+            if self.replicator.seeks_master() {
+                return;
             }
         }
     }
@@ -208,6 +224,13 @@ impl Broker {
             _ => Client::connect(addr, CONNECT_TIMEOUT).await?,
         };
         let response = client.call(request, self.config.register_timeout).await?;
+        if let Some(ha_addr) = response
+            .fields
+            .get("haServerAddr")
+            .filter(|it| !it.is_empty())
+        {
+            self.replicator.found_master(ha_addr);
+        }
         response.into_success().context("it refused")?;
         Ok(client)
     }

@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::clients::Alias;
+use super::notes::Note;
 use super::{Broker, Handled, illegal};
 use crate::protocol::codes::{request, response};
 use crate::protocol::message::names::AUTO_CREATE_TOPIC;
@@ -37,7 +38,8 @@ impl Broker {
             .ok_or_else(|| illegal(format!("a reply needs the property {REPLY_TO_CLIENT}")))?;
         let record = &write.records;
         let pushed = self.push_to(Alias::Client, record).await || {
-            let others = self.replicator.tell_others(record.clone());
+            let note = Note::Reply(record.clone());
+            let others = self.tell_others(&note);
             let (here, there) = tokio::join!(self.push_to(Alias::Requester, record), others);
             here || there
         };

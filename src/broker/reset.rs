@@ -126,7 +126,8 @@ impl Broker {
                 .filter(concerns)
         };
         // A node that lags could send back a consumer that has long since resumed.
-        while unheeded().is_some() {
+        // A slave could not note the resumption, so it leaves resets to its master.
+        while !self.is_slave() && unheeded().is_some() {
             self.replicator.read_barrier().await?;
             let Some(Progress {
                 offset: target,

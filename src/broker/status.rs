@@ -22,7 +22,7 @@ impl Broker {
             (image.end, image.state.digest)
         };
         let (self_id, leader_id) = match &self.config.mode {
-            Mode::Single => Default::default(),
+            Mode::Single | Mode::Classic(_) => Default::default(),
             Mode::Raft(raft) => (
                 raft.self_name.clone(),
                 role.leader.map(|number| raft.name_of(number)),
@@ -34,6 +34,8 @@ impl Broker {
             Standing::Follower => "follower",
             Standing::Candidate => "candidate",
             Standing::Joining => "joining",
+            Standing::Master => "master",
+            Standing::Slave { .. } => "slave",
         };
         let index = |end: Boundary| end.after.map_or("-1".into(), |id| id.index.to_string());
         let log = self.machine.log();
@@ -54,6 +56,7 @@ impl Broker {
         ];
         let table = table
             .into_iter()
+            .chain(self.replicator.figures())
             .map(|(key, value)| (key.to_owned(), value))
             .collect();
         Command::success().with_json(&KvTable { table })

@@ -170,7 +170,7 @@ impl Broker {
         loop {
             sleep((self.config.check_interval / 4).min(MAX_SCAN_INTERVAL)).await;
             let halves = self.machine.view().state.parked.halves.clone();
-            if halves.is_empty() || !self.has_room_for_copies() {
+            if halves.is_empty() || self.is_slave() || !self.has_room_for_copies() {
                 continue;
             }
             let now_millis = self.earliest_millis();

@@ -1,4 +1,4 @@
-//! `keelmq member` and `keelmq leader`: changing a Raft group while it runs.
+//! `keelmq member`, `leader` and `promote`: changing a group while it runs.
 
 use std::time::{Duration, Instant};
 
@@ -69,6 +69,24 @@ pub struct NodeArgs {
     target: Target,
 }
 
+#[derive(clap::Args)]
+#[command(after_help = "\
+What the old master had not passed on to this slave is lost to consumers, so choose the slave
+with the highest LAST in `keelmq status`.
+
+Example:
+  keelmq promote 10.0.0.2:10911")]
+pub struct PromoteArgs {
+    /// The slave's client address
+    #[arg(value_name = "HOST:PORT")]
+    slave: String,
+    /// Do it even though its master is up
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    session: SessionArgs,
+}
+
 #[derive(Deserialize)]
 struct Members {
     members: Vec<Member>,
@@ -96,6 +114,21 @@ pub async fn member(action: MemberAction) -> anyhow::Result<()> {
 
 pub async fn leader(LeaderAction::Transfer(args): LeaderAction) -> anyhow::Result<()> {
     run("transfer", &args.node, args.target).await
+}
+
+pub async fn promote(args: PromoteArgs) -> anyhow::Result<()> {
+    let session = Session::from(args.session);
+    let request = Command::request(request::MANAGE_GROUP)
+        .with("action", "promote")
+        .with("force", args.force);
+    let step = async || {
+        Ok(session
+            .call(&args.slave, request.clone(), STEP_TIMEOUT)
+            .await?
+            .into_success()?)
+    };
+    session.retrying(step).await?;
+    print(&format!("{} is the master\n", args.slave))
 }
 
 async fn run(action: &str, node: &str, target: Target) -> anyhow::Result<()> {

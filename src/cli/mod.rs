@@ -8,6 +8,7 @@ mod produce;
 mod session;
 mod signals;
 mod status;
+mod store;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -54,6 +55,11 @@ enum Action {
     /// Move a Raft group's lead
     #[command(subcommand)]
     Leader(member::LeaderAction),
+    /// Make a slave the master
+    Promote(member::PromoteArgs),
+    /// Change the store of a stopped broker
+    #[command(subcommand)]
+    Store(store::StoreAction),
 }
 
 /// Runs the `keelmq` command with this process's arguments.
@@ -87,6 +93,8 @@ fn run(action: Action) -> anyhow::Result<()> {
             Action::Status(args) => status::run(args).await,
             Action::Member(action) => member::member(action).await,
             Action::Leader(action) => member::leader(action).await,
+            Action::Promote(args) => member::promote(args).await,
+            Action::Store(action) => store::run(action).await,
         }
     });
     // After a fatal fault a thread may be stuck on the disk for good.

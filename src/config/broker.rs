@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::address::Address;
 use super::address::{self, ALL_INTERFACES, Addresses, Host, Ip};
+use super::classic::ClassicConfig;
 use super::kinds::{Choice, FLAG, INT_MAX, Kind, MILLIS, MILLIS_OR_ZERO, Name, Number, SECONDS};
 use super::kinds::{DelayLevels, Hours, HoursOfDay, OrEmpty};
 use super::leftovers::{self, Role};
@@ -22,6 +23,7 @@ const MIB: usize = 1 << 20;
 pub enum Mode {
     Single,
     Raft(RaftConfig),
+    Classic(ClassicConfig),
 }
 
 /// Whether a send is acknowledged after its write is synced, or before.
@@ -100,6 +102,10 @@ settings! {
         /// How long a client stays in its groups without a heartbeat.
         client_expiry: Duration = "channelExpiredTimeout", MILLIS, Duration::from_secs(120);
         notify_consumer_changes: bool = "notifyConsumerIdsChangedEnable", FLAG, true;
+        /// Whether consumers that are far behind are sent to another replica.
+        slave_reads: bool = "slaveReadEnable", FLAG, false;
+        /// How far that is, in percent of the machine's memory.
+        memory_percent: u64 = "accessMessageInMemoryMaxRatio", Number(0, 100), 40;
         long_polling: bool = "longPollingEnable", FLAG, true;
         short_polling_time: Duration =
             "shortPollingTimeMills", MILLIS_OR_ZERO, Duration::from_secs(1);
@@ -142,6 +148,21 @@ impl BrokerConfig {
         }
         let role = match &config.mode {
             Mode::Single => Role::SingleBroker,
+            Mode::Classic(_) => {
+                let port = config.ha_port();
+                if file.are_sound(&["listenPort"])
+                    && [0, config.listen_port, config.vip_port()].contains(&port)
+                {
+                    file.fault("haListenPort", "needs a port of its own: clients use listenPort, and the one that is 2 lower");
+                }
+                if !file.has("brokerName") {
+                    file.warn(
+                        "brokerRole",
+                        "a master and its slaves need the same brokerName, which is not set",
+                    );
+                }
+                Role::ClassicBroker
+            }
             Mode::Raft(raft) => {
                 raft.check_own_port(&mut file, [config.listen_port, config.vip_port()]);
                 config.apply_raft_storage_rules(&mut file);
@@ -156,8 +177,10 @@ impl BrokerConfig {
     pub fn effective(&self) -> Vec<(&'static str, String)> {
         let mut rows = self.rows();
         rows.push((raft::SWITCH, matches!(self.mode, Mode::Raft(_)).to_string()));
-        if let Mode::Raft(raft) = &self.mode {
-            rows.extend(raft.rows());
+        match &self.mode {
+            Mode::Single => {}
+            Mode::Raft(raft) => rows.extend(raft.rows()),
+            Mode::Classic(classic) => rows.extend(classic.rows()),
         }
         rows
     }
@@ -165,6 +188,25 @@ impl BrokerConfig {
     /// The `host:port` that routes give to clients.
     pub fn advertised_addr(&self) -> String {
         address::join(&self.broker_host, self.listen_port)
+    }
+
+    pub fn ha_port(&self) -> u16 {
+        match &self.mode {
+            Mode::Classic(classic) if classic.port != 0 => classic.port,
+            _ => self.listen_port.wrapping_add(1),
+        }
+    }
+
+    /// The `host:port` that name servers give to slaves. The other modes have none.
+    pub fn ha_addr(&self) -> Option<String> {
+        let Mode::Classic(classic) = &self.mode else {
+            return None;
+        };
+        let host = Some(&classic.host).filter(|host| !host.is_empty());
+        Some(address::join(
+            host.unwrap_or(&self.broker_host),
+            self.ha_port(),
+        ))
     }
 
     /// Clients work this port out for themselves, so it cannot be set.
@@ -196,7 +238,7 @@ impl BrokerConfig {
 
 fn default_broker_name(mode: &Mode) -> String {
     match mode {
-        Mode::Single => rustix::system::uname()
+        Mode::Single | Mode::Classic(_) => rustix::system::uname()
             .nodename()
             .to_string_lossy()
             .into_owned(),

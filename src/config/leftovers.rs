@@ -15,6 +15,7 @@ pub enum Role {
     NameServer,
     SingleBroker,
     RaftBroker,
+    ClassicBroker,
 }
 
 /// Keys that ask for something keelmq does not do, unless they have a harmless value.
@@ -30,12 +31,13 @@ enum Reason {
     Tls,
     Controller,
     MasterSlave,
+    SlaveOption,
     OtherStorage,
 }
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[Unsupported] = {
-    use Reason::{AccessControl, Controller, MasterSlave, OtherStorage, Tls};
+    use Reason::{AccessControl, Controller, MasterSlave, OtherStorage, SlaveOption, Tls};
     const fn rule(reason: Reason, harmless: &'static [&str], keys: &'static [&str]) -> Unsupported {
         Unsupported { keys, harmless, reason }
     }
@@ -51,11 +53,12 @@ const UNSUPPORTED: &[Unsupported] = {
             "tls.client.certPath", "tls.client.keyPath", "tls.client.keyPassword", "tls.client.trustCertPath",
         ]),
         rule(Controller, &["false"], &["enableControllerMode", "enableControllerInNamesrv"]),
-        rule(MasterSlave, &["ASYNC_MASTER"], &["brokerRole"]),
+        rule(MasterSlave, &[""], &["brokerRole"]),
         rule(MasterSlave, &["0", "-1"], &["brokerId"]),
         rule(MasterSlave, &["1", "0"], &["inSyncReplicas", "minInSyncReplicas", "totalReplicas"]),
-        rule(MasterSlave, &["false"], &["allAckInSyncStateSet", "enableSlaveActingMaster", "duplicationEnable"]),
-        rule(MasterSlave, &[""], &["haMasterAddress", "controllerAddr"]),
+        rule(SlaveOption, &["false"], &["allAckInSyncStateSet", "enableSlaveActingMaster", "duplicationEnable"]),
+        rule(MasterSlave, &[""], &["haMasterAddress"]),
+        rule(SlaveOption, &[""], &["controllerAddr"]),
         rule(OtherStorage, &[""], &["messageStorePlugIn", "readOnlyCommitLogStorePaths"]),
     ]
 };
@@ -72,7 +75,14 @@ impl Unsupported {
             Reason::AccessControl => ("access control", "to serve every client that can connect"),
             Reason::Tls => ("TLS", "to run unencrypted"),
             Reason::Controller => ("controller mode", "to go without it"),
-            Reason::MasterSlave => ("master-slave replication", "to run alone"),
+            Reason::MasterSlave => (
+                "master-slave replication without brokerRole",
+                "to run alone",
+            ),
+            Reason::SlaveOption => (
+                "this option of master-slave replication",
+                "to go without it",
+            ),
             Reason::OtherStorage => (
                 "storage outside the one commit log directory",
                 "to go without it",
@@ -128,19 +138,22 @@ fn judge_real(entry: &Entry, role: Role) -> Verdict {
     match (Unsupported::of(&entry.key), role) {
         (
             Some(Unsupported {
-                reason: Reason::MasterSlave,
+                reason: Reason::MasterSlave | Reason::SlaveOption,
                 ..
             }),
             Role::RaftBroker,
         ) => inert("Raft decides roles and quorums"),
         (
             Some(Unsupported {
-                reason: Reason::MasterSlave,
+                reason: Reason::MasterSlave | Reason::SlaveOption,
                 ..
             })
             | None,
             Role::NameServer,
         ) => inert("it has no effect on keelmq's name server"),
+        (Some(_), Role::ClassicBroker) if entry.key == "totalReplicas" => {
+            inert("inSyncReplicas alone says how many replicas a send waits for")
+        }
         (Some(rule), _) => match entry.plain_value() {
             Ok(value)
                 if rule

@@ -4,12 +4,13 @@
 //! and key. A node never starts unreplicated or open because a line was passed over. Loading
 //! touches no store and resolves no host name.
 //!
-//! `syntax` turns a file into entries. The `settings!` tables in `broker`, `raft` and `namesrv`
+//! `syntax` turns a file into entries. The `settings!` tables in `broker`, `raft`, `classic` and `namesrv`
 //! take the entries they know from a `Reader`, and `leftovers` judges the rest. To add a key, add
 //! a row to its table.
 
 mod address;
 mod broker;
+mod classic;
 mod keys;
 mod kinds;
 mod leftovers;
@@ -22,6 +23,7 @@ mod syntax;
 mod table;
 
 pub use broker::{BrokerConfig, FlushMode, Mode};
+pub use classic::{ClassicConfig, ClassicRole};
 pub use namesrv::NamesrvConfig;
 pub use raft::{Peer, RaftConfig};
 pub use report::Loaded;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::address::parse_address;
 use super::broker::Mode;
+use super::classic::{self, ClassicConfig};
 use super::kinds::OrEmpty;
 use super::kinds::{FLAG, Kind, MILLIS, Name, expected, items};
 use super::reader::Reader;
@@ -88,7 +89,10 @@ pub fn read_mode(file: &mut Reader) -> Mode {
                 file.warn(key, format!("inert unless {SWITCH}=true"));
             }
         }
-        return Mode::Single;
+        return match file.has(classic::SWITCH) {
+            true => Mode::Classic(ClassicConfig::read_checked(file)),
+            false => Mode::Single,
+        };
     }
     let mut raft = RaftConfig::read(file);
     if !file.has("dLegerGroup") {

@@ -170,10 +170,16 @@ impl NameServer {
                 .filter(|address| !address.is_empty()),
             topics: registration_body(request)?.topics,
         };
-        let leader = self
-            .routes
-            .write()
-            .register(&registration, Instant::now())?;
+        let mut routes = self.routes.write();
+        let leader = match routes.register(&registration, Instant::now()) {
+            Ok(leader) => leader,
+            // A master that has been replaced learns from this whom to follow.
+            Err(refusal) => {
+                let ha_addr = routes.successor_of(&registration).unwrap_or_default();
+                return Ok(Command::from(refusal).with("haServerAddr", ha_addr));
+            }
+        };
+        drop(routes);
 
         let mut response = Command::success();
         if let Some(leader) = leader {

@@ -156,10 +156,11 @@ async fn place(
                 return;
             }
             Ok(Submission::Declined(reason)) => {
-                let now = Instant::now();
+                // No election will make a slave take them.
+                let (now, hopeless) = (Instant::now(), role.borrow().is_slave());
                 let expired = waiters
                     .iter()
-                    .take_while(|waiter| waiter.deadline <= now)
+                    .take_while(|waiter| hopeless || waiter.deadline <= now)
                     .count();
                 writes.drain(..expired);
                 for waiter in waiters.drain(..expired) {

@@ -4,7 +4,10 @@
 //! it decides where a write goes and when it counts as committed.
 
 mod batcher;
+pub mod classic;
 mod health;
+mod local;
+mod packet;
 pub mod raft;
 pub mod single;
 
@@ -21,7 +24,7 @@ pub use health::{Census, Health};
 
 use crate::env::Clock;
 use crate::state::{self, Outcome, Write};
-use crate::store::log::Payload;
+use crate::store::log::{Payload, Position};
 
 pub trait Replicator: Send + Sync {
     /// Offers writes for one entry. Entries are committed in the order they were accepted.
@@ -49,20 +52,60 @@ pub trait Replicator: Send + Sync {
     /// Sets this node's listener, once.
     fn listen(&self, listener: NoteListener);
 
+    /// Calls `then` once the applied record at `position` is on as many replicas as this mode
+    /// waits for, which only a SYNC_MASTER does after apply.
+    fn confirm(&self, _position: Position, then: Confirmation) {
+        then(None);
+    }
+
+    /// A name server has named the HA address of another node as the master's.
+    fn found_master(&self, _ha_addr: &str) {}
+
+    fn seeks_master(&self) -> bool {
+        false
+    }
+
+    /// This mode's rows of the runtime information.
+    fn figures(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
     /// Stops appending and applying.
     fn shutdown(&self) -> BoxFuture<'_, ()>;
 }
 
 pub type NoteListener = Box<dyn Fn(Bytes) -> BoxFuture<'static, bool> + Send + Sync>;
 
+pub type Confirmation = Box<dyn FnOnce(Option<Shortfall>) + Send>;
+
+/// Why a stored record is on fewer replicas than was asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortfall {
+    NoSlave,
+    SlaveTimeout,
+}
+
 /// Nodes go by their numbers in `dLegerPeers`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum GroupChange {
     List,
-    Add { number: u32, addr: String },
-    Remove { number: u32 },
-    Replace { number: u32 },
-    TransferLead { number: u32 },
+    Add {
+        number: u32,
+        addr: String,
+    },
+    Remove {
+        number: u32,
+    },
+    Replace {
+        number: u32,
+    },
+    TransferLead {
+        number: u32,
+    },
+    /// Makes the slave that is asked the master.
+    Promote {
+        force: bool,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -126,11 +169,22 @@ pub enum Standing {
     Candidate,
     /// Not yet a member of its group.
     Joining,
+    Master,
+    Slave {
+        broker_id: u64,
+    },
 }
 
 impl Role {
     pub fn leads(&self) -> bool {
-        matches!(self.standing, Standing::Single | Standing::Leader)
+        matches!(
+            self.standing,
+            Standing::Single | Standing::Leader | Standing::Master
+        )
+    }
+
+    pub fn is_slave(&self) -> bool {
+        matches!(self.standing, Standing::Slave { .. })
     }
 }
 

@@ -133,6 +133,15 @@ pub enum Done {
     Locked(Vec<bool>),
 }
 
+impl Done {
+    pub fn placement(&self) -> Option<Placement> {
+        match self {
+            Self::Stored(place) | Self::Duplicate(place) => Some(*place),
+            Self::Changed | Self::Locked(_) => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refused {
     #[error("the topic does not exist")]

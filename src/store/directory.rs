@@ -18,7 +18,7 @@ pub struct Layout {
     pub log_dir: PathBuf,
 }
 
-/// What a store is for. It is fixed at creation: under any other identity the same log
+/// What a store is for. Only a conversion changes it: under any other identity the same log
 /// could acknowledge a message and lose it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Identity {
@@ -28,12 +28,15 @@ pub enum Identity {
         group: String,
         number: u32,
     },
+    /// A master or a slave.
+    Classic,
 }
 
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Single => write!(f, "a single node"),
+            Self::Classic => write!(f, "a master or slave"),
             Self::Raft { group, number } => write!(f, "node {number} of the Raft group {group:?}"),
         }
     }
@@ -61,6 +64,34 @@ pub struct Directory {
 impl Directory {
     /// Locks the store, creating it if it is new. Blocks.
     pub fn open(disk: Arc<dyn Disk>, layout: Layout, identity: Identity) -> io::Result<Self> {
+        let (dir, found) = Self::lock(disk, layout, Some(&identity))?;
+        if found != identity {
+            return Err(io::Error::other(format!(
+                "the store in {} belongs to {found}, but the configuration describes {identity}; \
+                 restore the settings, give this node an empty storePathRootDir, or run `keelmq store convert`",
+                dir.layout.root.display(),
+            )));
+        }
+        Ok(dir)
+    }
+
+    /// Locks a store that exists, whatever it is for. Blocks.
+    pub fn open_as_it_is(disk: Arc<dyn Disk>, layout: Layout) -> io::Result<(Self, Identity)> {
+        disk.open(&layout.root.join("manifest"))?;
+        Self::lock(disk, layout, None)
+    }
+
+    /// Blocks.
+    pub fn relabel(&self, identity: Identity) -> io::Result<()> {
+        let store_id = self.store_id;
+        Manifest { store_id, identity }.replace(&*self.disk, &self.path("manifest"))
+    }
+
+    fn lock(
+        disk: Arc<dyn Disk>,
+        layout: Layout,
+        if_new: Option<&Identity>,
+    ) -> io::Result<(Self, Identity)> {
         let reserved = Reserved::new(disk, &layout.log_dir);
         let disk: Arc<dyn Disk> = Arc::new(reserved.clone());
         let mut dirs = vec![&layout.root, &layout.log_dir];
@@ -73,27 +104,23 @@ impl Directory {
             // A process that was killed may have left a rename unsynced, such as that of a vote.
             disk.sync_dir(dir)?;
         }
-        let manifest = match Manifest::read(&*disk, &layout.root.join("manifest")) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+        let manifest = match (
+            Manifest::read(&*disk, &layout.root.join("manifest")),
+            if_new,
+        ) {
+            (Err(error), Some(identity)) if error.kind() == io::ErrorKind::NotFound => {
                 create(&*disk, &layout, identity.clone())?
             }
-            other => other?,
+            (other, _) => other?,
         };
-        if manifest.identity != identity {
-            return Err(io::Error::other(format!(
-                "the store in {} belongs to {}, but the configuration describes {identity}; \
-                 restore the settings, or give this node an empty storePathRootDir",
-                layout.root.display(),
-                manifest.identity,
-            )));
-        }
-        Ok(Self {
+        let dir = Self {
             disk,
             layout,
             store_id: manifest.store_id,
             reserved,
             _locks: locks,
-        })
+        };
+        Ok((dir, manifest.identity))
     }
 
     /// How full the fuller of the store's file systems is, in percent. Also renews the reserve

@@ -71,6 +71,28 @@ impl Daemon {
         self
     }
 
+    pub fn unset(&mut self, key: &str) -> &mut Self {
+        self.settings.remove(key).unwrap();
+        self
+    }
+
+    /// Runs `keelmq store <action>` with the settings of the last start, and returns its output.
+    #[track_caller]
+    pub fn store_command(&self, action: &str) -> String {
+        let ran = keelmq()
+            .args(["store", action, "-c", "settings"])
+            .current_dir(&self.dir)
+            .output()
+            .unwrap();
+        assert!(ran.status.success(), "{ran:?}");
+        String::from_utf8(ran.stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for_failure(&mut self) {
+        assert_eq!(self.process.take().unwrap().wait().code(), Some(1));
+    }
+
     pub fn setting(&self, key: &str) -> &str {
         &self.settings[key]
     }

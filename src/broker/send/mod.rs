@@ -14,6 +14,7 @@ use self::requests::{Kind, stored_properties, tidy_light_queues};
 pub(super) use self::requests::{check_length, number};
 use super::clients::Alias;
 use super::{Broker, Handled, answer, forbidden, illegal};
+use crate::config::Mode;
 use crate::hook::Message;
 use crate::protocol::codes::{request, response};
 use crate::protocol::message::batch::{self, Item};
@@ -21,7 +22,8 @@ use crate::protocol::message::record::{self, Record, sys_flag};
 use crate::protocol::message::{names, properties};
 use crate::protocol::{Command, Refusal, perm};
 use crate::remoting::{Connection, Reply};
-use crate::state::{Done, Operation, Wait, Write, light};
+use crate::replication::{Shortfall, WriteError};
+use crate::state::{Done, Operation, Outcome, Wait, Write, light};
 
 /// A batch grows when each of its messages gets a record header and the shared properties.
 const MAX_RECORDS_BYTES: usize = 32 << 20;
@@ -34,6 +36,8 @@ const MAX_KEYS: usize = 131_072;
 pub struct Receipt {
     record_sizes: Vec<usize>,
     unique_key: Option<String>,
+    /// Whether the reply may have to wait for slaves.
+    waits: bool,
     /// The topic and due time of a timer.
     recallable: Option<(String, i64)>,
     /// Kept only for a hook.
@@ -56,23 +60,45 @@ impl Broker {
             Err(refusal) => return answer(reply, Err(refusal)),
         };
         let broker = self.clone();
-        self.batcher
-            .enqueue(write, move |result| {
-                let done = result
-                    .map_err(Refusal::from)
-                    .and_then(|outcome| Ok(outcome?));
-                answer(
-                    reply,
-                    done.and_then(|done| broker.acknowledge(receipt, done)),
-                );
-            })
-            .await;
+        let on_result = move |result: Result<Outcome, WriteError>| match result
+            .map_err(Refusal::from)
+            .and_then(|outcome| Ok(outcome?))
+        {
+            Ok(done) => broker.answer_once_confirmed(receipt, done, reply),
+            Err(refusal) => answer(reply, Err(refusal)),
+        };
+        self.batcher.enqueue(write, on_result).await;
+    }
+
+    fn answer_once_confirmed(&self, receipt: Receipt, done: Done, reply: Reply) {
+        let waited_for = done.placement().filter(|_| receipt.waits);
+        match (self.acknowledge(receipt, done), waited_for) {
+            (Ok(mut response), Some(place)) => {
+                let respond = move |shortfall| {
+                    // Clients take these two for results, and read the offsets from them.
+                    response.code = match shortfall {
+                        None => response::SUCCESS,
+                        Some(Shortfall::NoSlave) => response::SLAVE_NOT_AVAILABLE,
+                        Some(Shortfall::SlaveTimeout) => response::FLUSH_SLAVE_TIMEOUT,
+                    };
+                    reply.send(response);
+                };
+                self.replicator.confirm(place.position, Box::new(respond));
+            }
+            (handled, _) => answer(reply, handled),
+        }
     }
 
     pub(super) fn check_takes_messages(&self) -> Result<(), Refusal> {
         if self.config.permission & perm::WRITE == 0 {
             return Err(forbidden(
                 "this broker takes no messages (brokerPermission)",
+            ));
+        }
+        if self.is_slave() {
+            return Err(Refusal::new(
+                response::SERVICE_NOT_AVAILABLE,
+                "this broker is a slave, and takes no messages",
             ));
         }
         let census = self.census.borrow();
@@ -168,6 +194,9 @@ impl Broker {
             }
         };
         let receipt = Receipt {
+            waits: matches!(self.config.mode, Mode::Classic(_))
+                && properties::get(header.properties, "WAIT")
+                    .is_none_or(|it| it.eq_ignore_ascii_case("true")),
             record_sizes: records.iter().map(Record::encoded_len).collect(),
             unique_key: properties::get(header.properties, properties::UNIQ_KEY).map(str::to_owned),
             recallable: match (contents.kind, &write.operation) {
@@ -289,7 +318,7 @@ impl Broker {
     }
 
     pub(super) fn acknowledge(&self, receipt: Receipt, done: Done) -> Handled {
-        let (Done::Stored(place) | Done::Duplicate(place)) = done else {
+        let Some(place) = done.placement() else {
             return Err(Refusal::new(
                 response::SYSTEM_ERROR,
                 "the leader gave no offset",

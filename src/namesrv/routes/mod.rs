@@ -84,6 +84,17 @@ impl RouteTable {
         }))
     }
 
+    /// The HA address of a leader of the broker's group that has a later term.
+    pub fn successor_of(&self, broker: &Registration<'_>) -> Option<&str> {
+        let leader = self
+            .groups
+            .get(broker.broker_name)?
+            .members
+            .get(&LEADER_ID)?;
+        let is_later = leader.data_version.state_version > broker.topics.data_version.state_version;
+        is_later.then_some(&leader.ha_addr)
+    }
+
     /// Renews a registered broker's lease, and returns the data version it last registered.
     pub fn renew(&mut self, broker_name: &str, addr: &str, now: Instant) -> Option<DataVersion> {
         let members = &mut self.groups.get_mut(broker_name)?.members;

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
 use tokio::time::timeout;
 
-use super::packet;
 use super::roster::{Hello, Roster};
 use crate::env::{Net, Stream};
+use crate::replication::packet;
 
 const MAGIC: [u8; 4] = *b"KPER";
 const PROTOCOL_VERSION: u32 = 1;

@@ -16,9 +16,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::handshake::{self, Greeted};
 use super::messages::{Request, Response};
-use super::packet::{self, MAX_PACKET_BYTES, Packet};
 use super::roster::{Roster, number_of};
 use crate::env::Net;
+use crate::replication::packet::{self, MAX_PACKET_BYTES, Packet};
 
 const MAX_QUEUED_CALLS: usize = 4096;
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(30);

@@ -33,6 +33,9 @@ impl RaftNode {
                 GroupChange::Replace { number } => self.take_in(raft, number, None).await,
                 GroupChange::Remove { number } => self.remove(raft, number).await,
                 GroupChange::TransferLead { number } => self.transfer(raft, number).await,
+                GroupChange::Promote { .. } => Ok(Progress::Refused(
+                    "a Raft group elects its leader; see `keelmq leader transfer`".into(),
+                )),
             }
         };
         timeout(STEP_TIMEOUT, step)

@@ -50,7 +50,7 @@ pub enum Request {
     Base {
         reaching: Position,
     },
-    /// The attachment is for the node's broker: a reply message, as a record.
+    /// The attachment is for the node's broker.
     Note,
 }
 

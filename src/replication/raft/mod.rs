@@ -2,6 +2,7 @@
 //!
 //! Only this module names openraft.
 
+mod adoption;
 mod base_repair;
 mod client;
 mod copies;
@@ -12,7 +13,6 @@ mod membership;
 mod messages;
 mod monitor;
 mod network;
-mod packet;
 mod readmission;
 mod relay;
 mod roster;
@@ -36,6 +36,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::adoption::found_group_on;
 pub use self::readmission::open_store;
 
 use self::link::Link;

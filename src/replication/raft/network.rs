@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
@@ -27,7 +26,8 @@ use super::state_machine::{Snapshot, SnapshotData};
 use super::types::{Types, entry_id, log_id, our_vote, raft_vote};
 use crate::config::Peer;
 use crate::env::Net;
-use crate::store::log::{Boundary, Frame, Position};
+use crate::replication::packet::frame_parts;
+use crate::store::log::{Boundary, Position};
 use crate::store::small_file::SmallFile;
 
 /// openraft suggests the heartbeat interval, which any slow sync would exceed.
@@ -164,13 +164,6 @@ fn unusable(answer: Result<Answer, LinkError>) -> Unreachable<Types> {
 
 fn unreachable(cause: &str) -> Unreachable<Types> {
     Unreachable::new(&std::io::Error::other(cause))
-}
-
-pub fn frame_parts(frame: &Frame) -> [Bytes; 2] {
-    [
-        Bytes::copy_from_slice(&frame.header()),
-        frame.payload.bytes().clone(),
-    ]
 }
 
 fn append(

@@ -41,6 +41,16 @@ impl SmallFile for Seat {
 }
 
 impl Seat {
+    pub fn of_sole_founder(number: u32, store_id: u64) -> Self {
+        let node = number.into();
+        Self {
+            node,
+            founders: vec![number],
+            stores: [(node, store_id)].into(),
+            owed: None,
+        }
+    }
+
     pub fn is_founder(&self) -> bool {
         self.node == u64::from(number_of(self.node))
     }

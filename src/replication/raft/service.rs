@@ -15,7 +15,6 @@ use tokio::task::JoinSet;
 
 use super::handshake::{self, Greeted};
 use super::messages::{Request, Response};
-use super::packet::{self, MAX_PACKET_BYTES, Packet};
 use super::roster::{Hello, Roster};
 use super::state_machine::snapshot;
 use super::types::{Entry, entry_id, log_id, our_vote, raft_vote};
@@ -24,6 +23,7 @@ use crate::codec::invalid_data;
 use crate::config::RaftConfig;
 use crate::env::{Env, Listener, Stream};
 use crate::replication::Submission;
+use crate::replication::packet::{self, MAX_PACKET_BYTES, Packet};
 use crate::state::{Image, Operation, Write};
 use crate::store::log::{EntryId, Frame};
 use crate::store::small_file::SmallFile;

@@ -285,6 +285,10 @@ impl CommitLog {
         outcome.map(|()| last)
     }
 
+    pub fn synced(&self) -> Position {
+        self.progress.borrow().synced
+    }
+
     pub async fn wait_written(&self, position: Position) -> io::Result<()> {
         self.wait_for(|progress| progress.written >= position).await
     }

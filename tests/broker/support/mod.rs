@@ -4,6 +4,7 @@ pub mod command;
 pub mod files;
 pub mod group;
 pub mod load;
+pub mod pair;
 pub mod record;
 pub mod requests;
 

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::codec::{self, invalid_data};
+use crate::store::log::Frame;
 
 /// Room for the anchor of the largest state that the broker's limits allow.
 pub const MAX_PACKET_BYTES: usize = 512 << 20;
@@ -34,6 +35,13 @@ pub fn encode(id: u64, head: &impl Serialize, attachment: Vec<Bytes>) -> Vec<Byt
     front.put_u32(head.len() as u32);
     front.put_slice(&head);
     [front.into()].into_iter().chain(attachment).collect()
+}
+
+pub fn frame_parts(frame: &Frame) -> [Bytes; 2] {
+    [
+        Bytes::copy_from_slice(&frame.header()),
+        frame.payload.bytes().clone(),
+    ]
 }
 
 pub async fn write(writer: &mut (impl AsyncWrite + Unpin), parts: &[Bytes]) -> io::Result<()> {

@@ -1,5 +1,7 @@
 //! Puts a broker together and runs it. Only here are a mode and the real machine chosen.
 
+pub mod offline;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,12 +13,13 @@ use tokio::net::{TcpListener, lookup_host};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::broker::{Broker, Parts};
+use crate::broker::{Broker, Parts, SlaveOffsets};
 use crate::config::{BrokerConfig, FlushMode, Mode};
 use crate::env::{Env, Fatal, OsDisk, SystemClock, TcpNet, blocking};
 use crate::hook::Hook;
 use crate::remoting::{ServerOptions, serve};
 use crate::replication::Replicator;
+use crate::replication::classic::{ClassicNode, ClassicOptions};
 use crate::replication::raft::{self, RaftNode, RaftOptions};
 use crate::replication::single::SingleNode;
 use crate::state::{CheckpointPolicy, KeyIndex, Machine};
@@ -94,7 +97,9 @@ async fn run(
         config.broker_name,
         config.advertised_addr()
     );
+    let dir = machine.dir().clone();
     let parts = Parts {
+        slave_offsets: blocking(move || SlaveOffsets::load(&dir)).await?,
         store_host,
         machine: machine.clone(),
         keys,
@@ -164,29 +169,40 @@ async fn store_host(config: &BrokerConfig) -> anyhow::Result<SocketAddr> {
         .with_context(unresolved)
 }
 
-async fn open_store(env: &Env, config: &BrokerConfig) -> std::io::Result<Arc<Machine>> {
-    let layout = Layout {
+fn layout(config: &BrokerConfig) -> Layout {
+    Layout {
         root: config.store_root.clone(),
         log_dir: config.commit_log_dir.clone(),
-    };
-    let identity = match &config.mode {
+    }
+}
+
+fn identity(config: &BrokerConfig) -> Identity {
+    match &config.mode {
         Mode::Single => Identity::Single,
+        Mode::Classic(_) => Identity::Classic,
         Mode::Raft(raft) => Identity::Raft {
             group: raft.group.clone(),
             number: raft.own().number,
         },
-    };
-    let disk = env.disk.clone();
-    let dir = Arc::new(blocking(move || Directory::open(disk, layout, identity)).await?);
-    let options = LogOptions {
+    }
+}
+
+fn log_options(config: &BrokerConfig) -> LogOptions {
+    LogOptions {
         segment_bytes: config.segment_bytes,
         flush: match config.flush {
             FlushMode::Sync => Flush::EveryGroup,
             FlushMode::Async => Flush::Every(config.flush_interval),
         },
-    };
+    }
+}
+
+async fn open_store(env: &Env, config: &BrokerConfig) -> std::io::Result<Arc<Machine>> {
+    let (disk, layout, identity) = (env.disk.clone(), layout(config), identity(config));
+    let dir = Arc::new(blocking(move || Directory::open(disk, layout, identity)).await?);
+    let options = log_options(config);
     match &config.mode {
-        Mode::Single => Machine::open(dir, options, env.fatal.clone()).await,
+        Mode::Single | Mode::Classic(_) => Machine::open(dir, options, env.fatal.clone()).await,
         Mode::Raft(raft) => raft::open_store(env, dir, options, raft, config.bind_address).await,
     }
 }
@@ -199,6 +215,16 @@ async fn start_replicator(
     Ok(match &config.mode {
         Mode::Single => {
             SingleNode::start(env, machine, config.flush, config.disk_full_percent).await?
+        }
+        Mode::Classic(classic) => {
+            let options = ClassicOptions {
+                config: classic.clone(),
+                broker_name: config.broker_name.clone(),
+                addr: (config.bind_address, config.ha_port()),
+                flush: config.flush,
+                disk_full_percent: config.disk_full_percent,
+            };
+            ClassicNode::start(env, machine, options).await?
         }
         Mode::Raft(raft) => {
             let options = RaftOptions {
