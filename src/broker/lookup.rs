@@ -100,7 +100,7 @@ impl Broker {
         } else {
             // Clients take the first message with a unique key for the original.
             messages.reverse();
-            Command::success().with_body(messages.concat())
+            Command::success().with_body(self.served(messages.concat()))
         };
         let (millis, position) = keys.latest();
         Ok(reply
@@ -125,7 +125,7 @@ impl Broker {
         let message = message.map_err(unreadable)?.ok_or_else(missing)?;
         let (record, _) = Record::parse(&message).map_err(|_| missing())?;
         self.check_topic_readable(record.topic)?;
-        Ok(Command::success().with_body(message))
+        Ok(Command::success().with_body(self.served(message)))
     }
 
     fn check_broker_readable(&self) -> Result<(), Refusal> {

@@ -26,6 +26,7 @@ mod retention;
 mod retries;
 mod send;
 mod slave_offsets;
+mod stats;
 mod status;
 mod timers;
 mod topics;
@@ -47,11 +48,12 @@ use self::committer::Committer;
 use self::consumers::Consumers;
 use self::lookup::Lookups;
 use self::registration::Registrar;
+use self::stats::Stats;
 use crate::config::BrokerConfig;
 use crate::env::Clock;
 use crate::hook::Hook;
 use crate::protocol::codes::{request, response};
-use crate::protocol::message::Malformed;
+use crate::protocol::message::{Malformed, record};
 use crate::protocol::{Command, Refusal};
 use crate::remoting::{Connection, ConnectionId, Handler, Reply};
 use crate::replication::{Batcher, BatcherOptions, Census, Replicator, Role, WriteError};
@@ -97,6 +99,7 @@ pub struct Broker {
     group_time: GroupTime,
     copies: Semaphore,
     registrar: Registrar,
+    stats: Stats,
     pulls: pull::Limits,
     lookups: Lookups,
     control_budget: Arc<Semaphore>,
@@ -143,6 +146,7 @@ impl Broker {
             lock_requests: AtomicU64::new(0),
             group_time: GroupTime::default(),
             copies: Semaphore::new(MAX_CONCURRENT_COPIES),
+            stats: Stats::default(),
             registrar: Registrar::new(&config.namesrv_addrs),
             pulls: pull::Limits::default(),
             lookups: Lookups::new(keys),
@@ -160,6 +164,7 @@ impl Broker {
         broker.spawn(broker.clone().check_transactions());
         broker.spawn(broker.clone().expire_locks());
         broker.spawn(broker.clone().hand_offsets_over());
+        broker.spawn(broker.clone().sample_stats());
         broker.listen_to_others();
         broker
     }
@@ -167,6 +172,14 @@ impl Broker {
     /// Commits the consumer offsets that are still waiting, if there is a leader to take them.
     pub async fn finish(&self) {
         self.flush_offsets().await;
+    }
+
+    /// Records as a client gets them.
+    fn served(&self, records: Vec<u8>) -> Vec<u8> {
+        match self.config.property_crc {
+            true => record::with_property_crcs(&records),
+            false => records,
+        }
     }
 
     fn is_slave(&self) -> bool {
@@ -207,6 +220,7 @@ impl Broker {
             request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => self.all_group_configs().await,
             request::GET_TOPIC_STATS_INFO => self.topic_stats(request).await,
             request::GET_CONSUME_STATS => self.consume_stats(request).await,
+            request::VIEW_BROKER_STATS_DATA => self.stats_data(request),
             request::MANAGE_GROUP => self.manage_group(request).await,
             request::GET_BROKER_RUNTIME_INFO => Ok(self.runtime_info()),
             other => Err(Refusal::new(

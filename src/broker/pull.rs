@@ -285,11 +285,14 @@ impl Broker {
                             hook.on_consume(&pull.group, &Message::of(&record));
                         }
                     }
+                    let count = record::split(&fetched.records).count();
+                    self.stats
+                        .got(&pull.queue.topic, &pull.group, count, fetched.records.len());
                     let mut response = respond(response::SUCCESS, offset, &bounds);
                     if self.is_far_behind(&fetched.records) {
                         response = response.with("suggestWhichBrokerId", group.broker_id_when_slow);
                     }
-                    return Ok(response.with_body(fetched.records));
+                    return Ok(response.with_body(self.served(fetched.records)));
                 }
                 if !held || offset < bounds.end {
                     return Ok(respond(response::PULL_RETRY_IMMEDIATELY, offset, &bounds));
@@ -314,6 +317,7 @@ impl Broker {
                     () = connection.reading_ended() => {}
                 }
             }
+            self.stats.missed();
             let code = match offset == pull.offset as u64 {
                 true => response::PULL_NOT_FOUND,
                 false => response::PULL_RETRY_IMMEDIATELY,

@@ -87,6 +87,7 @@ impl Broker {
             }
         };
         self.batcher.write(write).await??;
+        self.stats.sent_back(origin[0].1, name);
         if let Some(hook) = &self.hook {
             hook.on_consume_failure(name, &Message::of(&failed));
         }

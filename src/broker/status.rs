@@ -1,5 +1,7 @@
 //! Reports: this node's standing, a topic's queues, a group's progress.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use serde_json::json;
 
@@ -57,6 +59,7 @@ impl Broker {
         let table = table
             .into_iter()
             .chain(self.replicator.figures())
+            .chain(self.stats.figures())
             .map(|(key, value)| (key.to_owned(), value))
             .collect();
         Command::success().with_json(&KvTable { table })
@@ -117,7 +120,12 @@ impl Broker {
             });
             rows.push((label, row));
         }
-        Ok(offset_table(rows))
+        let topics: BTreeSet<_> = rows.iter().map(|(label, _)| label.topic.as_str()).collect();
+        let rate = self.stats.consume_rate(group, topics.into_iter());
+        let table = object_keyed_map(rows);
+        Ok(Command::success().with_body(format!(
+            r#"{{"consumeTps":{rate:.2},"offsetTable":{table}}}"#
+        )))
     }
 }
 

@@ -106,6 +106,7 @@ settings! {
         slave_reads: bool = "slaveReadEnable", FLAG, false;
         /// How far that is, in percent of the machine's memory.
         memory_percent: u64 = "accessMessageInMemoryMaxRatio", Number(0, 100), 40;
+        property_crc: bool = "enabledAppendPropCRC", FLAG, false;
         long_polling: bool = "longPollingEnable", FLAG, true;
         short_polling_time: Duration =
             "shortPollingTimeMills", MILLIS_OR_ZERO, Duration::from_secs(1);

@@ -166,6 +166,9 @@ fn judge_real(entry: &Entry, role: Role) -> Verdict {
             Ok(_) => Verdict::Refuse(rule.refusal()),
             Err(message) => Verdict::Refuse(message),
         },
+        (None, _) if entry.key == "forceVerifyPropCRC" => {
+            inert("every stored byte is verified whenever it is read")
+        }
         (None, _) => inert("it has no effect on this broker"),
     }
 }

@@ -33,6 +33,7 @@ pub mod request {
     pub const REGISTER_FILTER_SERVER: i32 = 301;
     pub const REGISTER_MESSAGE_FILTER_CLASS: i32 = 302;
     pub const SEND_MESSAGE_V2: i32 = 310;
+    pub const VIEW_BROKER_STATS_DATA: i32 = 315;
     pub const SEND_BATCH_MESSAGE: i32 = 320;
     pub const SEND_REPLY_MESSAGE: i32 = 324;
     pub const SEND_REPLY_MESSAGE_V2: i32 = 325;

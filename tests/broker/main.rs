@@ -33,6 +33,7 @@ mod retention;
 mod retries;
 mod routes;
 mod sending;
+mod stats;
 mod stopping;
 mod store;
 mod topics;

@@ -13,6 +13,7 @@ use self::header::SendHeader;
 use self::requests::{Kind, stored_properties, tidy_light_queues};
 pub(super) use self::requests::{check_length, number};
 use super::clients::Alias;
+use super::stats::Put;
 use super::{Broker, Handled, answer, forbidden, illegal};
 use crate::config::Mode;
 use crate::hook::Message;
@@ -36,6 +37,7 @@ const MAX_KEYS: usize = 131_072;
 pub struct Receipt {
     record_sizes: Vec<usize>,
     unique_key: Option<String>,
+    put: Put,
     /// Whether the reply may have to wait for slaves.
     waits: bool,
     /// The topic and due time of a timer.
@@ -57,17 +59,20 @@ impl Broker {
     pub(super) async fn send(self: &Arc<Self>, request: &Command, reply: Reply) {
         let (write, receipt) = match self.prepare(request, reply.connection()).await {
             Ok(prepared) => prepared,
-            Err(refusal) => return answer(reply, Err(refusal)),
+            Err(refusal) => return self.refuse_send(reply, refusal),
         };
         let broker = self.clone();
-        let on_result = move |result: Result<Outcome, WriteError>| match result
-            .map_err(Refusal::from)
-            .and_then(|outcome| Ok(outcome?))
-        {
-            Ok(done) => broker.answer_once_confirmed(receipt, done, reply),
-            Err(refusal) => answer(reply, Err(refusal)),
+        let on_result = move |result: Result<Outcome, WriteError>| match result {
+            Ok(Ok(done)) => broker.answer_once_confirmed(receipt, done, reply),
+            Ok(Err(refused)) => broker.refuse_send(reply, refused.into()),
+            Err(error) => broker.refuse_send(reply, error.into()),
         };
         self.batcher.enqueue(write, on_result).await;
+    }
+
+    fn refuse_send(&self, reply: Reply, refusal: Refusal) {
+        self.stats.put_failed();
+        reply.send(refusal.into());
     }
 
     fn answer_once_confirmed(&self, receipt: Receipt, done: Done, reply: Reply) {
@@ -194,6 +199,7 @@ impl Broker {
             }
         };
         let receipt = Receipt {
+            put: self.stats.begin_put(topic),
             waits: matches!(self.config.mode, Mode::Classic(_))
                 && properties::get(header.properties, "WAIT")
                     .is_none_or(|it| it.eq_ignore_ascii_case("true")),
@@ -329,6 +335,8 @@ impl Broker {
                 hook.after_send(&Message::of(&record));
             }
         }
+        let sizes = &receipt.record_sizes;
+        self.stats.put(receipt.put, sizes.len(), sizes.iter().sum());
         let mut ids = String::with_capacity(57 * receipt.record_sizes.len());
         let mut position = place.position;
         for size in receipt.record_sizes {

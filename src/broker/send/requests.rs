@@ -80,7 +80,7 @@ pub fn stored_properties<'a>(
     for (name, value) in properties::iter(shared).chain(properties::iter(own)) {
         match name {
             properties::CLUSTER | properties::MSG_REGION | properties::TRACE_ON => continue,
-            properties::LIGHT_OFFSETS | "POP_CK" => continue,
+            properties::LIGHT_OFFSETS | properties::CRC | "POP_CK" => continue,
             _ if value.is_empty() => continue,
             properties::UNIQ_KEY => has_unique_key = true,
             properties::KEYS => requests.keys = value,
@@ -115,6 +115,8 @@ pub fn stored_properties<'a>(
 
 pub fn check_length(len: usize) -> Result<(), Refusal> {
     let limit = properties::MAX_BYTES;
+    // Room for the CRC, in case that is switched on later.
+    let len = len + properties::CRC_BYTES;
     if len > limit {
         return Err(illegal(format!(
             "the properties take {len} bytes with the broker's own; the limit is {limit}"

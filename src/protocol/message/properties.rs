@@ -9,6 +9,9 @@ pub const TAGS: &str = "TAGS";
 pub const KEYS: &str = "KEYS";
 pub const UNIQ_KEY: &str = "UNIQ_KEY";
 pub const CLUSTER: &str = "CLUSTER";
+pub const CRC: &str = "__CRC32#";
+/// Of that whole property.
+pub const CRC_BYTES: usize = 20;
 pub const MSG_REGION: &str = "MSG_REGION";
 pub const TRACE_ON: &str = "TRACE_ON";
 pub const DELAY: &str = "DELAY";

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use bytes::BufMut;
 
-use super::{Cursor, Malformed};
+use super::{Cursor, Malformed, properties};
 
 const MAGIC_V1: u32 = 0xDAA3_20A7;
 /// Differs from v1 only in a two-byte topic length, which 4.x and Go clients cannot read.
@@ -208,6 +208,33 @@ fn put_host(out: &mut impl BufMut, host: SocketAddr) {
         IpAddr::V6(ip) => out.put_slice(&ip.octets()),
     }
     out.put_u32(host.port().into());
+}
+
+/// Ends each record with RocketMQ's property CRC, which covers all of it before that property. It
+/// is made when a verified record is served, as it covers the offsets too.
+pub fn with_property_crcs(records: &[u8]) -> Vec<u8> {
+    const DIGITS: usize = 10;
+    let mut sealed = Vec::with_capacity(records.len());
+    for (record, _) in split(records).flatten() {
+        let start = sealed.len();
+        let properties = &properties::edited(
+            record.properties,
+            &[],
+            &[(properties::CRC, &"0".repeat(DIGITS))],
+        );
+        Record {
+            properties,
+            ..record
+        }
+        .encode(&mut sealed);
+        let covered = sealed.len() - properties::CRC_BYTES;
+        let mut crc = crc32fast::hash(&sealed[start..covered]) & 0x7FFF_FFFF;
+        // The least significant first.
+        for digit in &mut sealed[covered + properties::CRC.len() + 1..][..DIGITS] {
+            (*digit, crc) = (b'0' + (crc % 10) as u8, crc / 10);
+        }
+    }
+    sealed
 }
 
 /// Sets the store time of every record in `records`, checking each on the way.

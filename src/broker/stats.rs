@@ -1,0 +1,320 @@
+//! Counts and rates of what this node has taken and served. They start from zero with it.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{Broker, Handled};
+use crate::protocol::codes::response;
+use crate::protocol::{Command, Refusal, clip};
+
+/// Of each kind. Further topics and groups count only towards the node's totals.
+const MAX_SERIES: usize = 10_000;
+const MINUTE: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3600);
+const DAY: Duration = Duration::from_secs(86_400);
+/// How far back each row of samples reaches, and how far apart they are.
+const ROWS: [(Duration, Duration); 3] = [
+    (MINUTE, Duration::from_secs(10)),
+    (HOUR, Duration::from_secs(600)),
+    (DAY, HOUR),
+];
+/// RocketMQ's buckets, each with the milliseconds that it is below.
+const LATENCIES: [(&str, u64); 13] = [
+    ("[<=0ms]", 1),
+    ("[0~10ms]", 10),
+    ("[10~50ms]", 50),
+    ("[50~100ms]", 100),
+    ("[100~200ms]", 200),
+    ("[200~500ms]", 500),
+    ("[500ms~1s]", 1000),
+    ("[1~2s]", 2000),
+    ("[2~3s]", 3000),
+    ("[3~4s]", 4000),
+    ("[4~5s]", 5000),
+    ("[5~10s]", 10_000),
+    ("[10s~]", u64::MAX),
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Tally {
+    requests: u64,
+    messages: u64,
+    bytes: u64,
+}
+
+pub struct Series(Mutex<(Tally, [VecDeque<(Instant, Tally)>; 3])>);
+
+impl Default for Series {
+    fn default() -> Self {
+        let row = || VecDeque::from([(Instant::now(), Tally::default())]);
+        Self(Mutex::new((Tally::default(), [row(), row(), row()])))
+    }
+}
+
+impl Series {
+    fn add(&self, messages: usize, bytes: usize) {
+        let total = &mut self.0.lock().0;
+        total.requests += 1;
+        total.messages += messages as u64;
+        total.bytes += bytes as u64;
+    }
+
+    fn total(&self) -> Tally {
+        self.0.lock().0
+    }
+
+    fn sample(&self) {
+        let (total, rows) = &mut *self.0.lock();
+        for (row, (reach, step)) in rows.iter_mut().zip(ROWS) {
+            if row.back().is_none_or(|(at, _)| at.elapsed() >= step) {
+                row.push_back((Instant::now(), *total));
+            }
+            while row.get(1).is_some_and(|(at, _)| at.elapsed() >= reach) {
+                row.pop_front();
+            }
+        }
+    }
+
+    /// What was added since the last sample that is at least `span` old, and in how many seconds.
+    fn recent(&self, span: Duration) -> (Tally, f64) {
+        let (now, rows) = &*self.0.lock();
+        let row = &rows[ROWS.iter().filter(|&&(reach, _)| reach < span).count()];
+        let (at, then) = row
+            .iter()
+            .rfind(|(at, _)| at.elapsed() >= span)
+            .unwrap_or(&row[0]);
+        let added = Tally {
+            requests: now.requests - then.requests,
+            messages: now.messages - then.messages,
+            bytes: now.bytes - then.bytes,
+        };
+        (added, at.elapsed().as_secs_f64().max(1.0))
+    }
+
+    /// Over 10 seconds, a minute and 10 minutes.
+    fn rates(&self, count: fn(Tally) -> u64) -> String {
+        let rate = |seconds| {
+            let (added, seconds) = self.recent(Duration::from_secs(seconds));
+            format!("{:.2}", count(added) as f64 / seconds)
+        };
+        [10, 60, 600].map(rate).join(" ")
+    }
+}
+
+/// A total, and its parts by name.
+#[derive(Default)]
+struct Family {
+    all: Series,
+    named: RwLock<HashMap<String, Arc<Series>>>,
+}
+
+impl Family {
+    fn series(&self, name: &str) -> Option<Arc<Series>> {
+        if let Some(series) = self.named.read().get(name) {
+            return Some(series.clone());
+        }
+        let mut named = self.named.write();
+        (named.len() < MAX_SERIES).then(|| named.entry(name.into()).or_default().clone())
+    }
+
+    fn add(&self, series: Option<&Series>, messages: usize, bytes: usize) {
+        series
+            .into_iter()
+            .chain([&self.all])
+            .for_each(|it| it.add(messages, bytes));
+    }
+
+    fn sample(&self) {
+        self.all.sample();
+        self.named.write().retain(|_, series| {
+            series.sample();
+            Arc::strong_count(series) > 1 || series.recent(DAY).0.requests > 0
+        });
+    }
+}
+
+#[derive(Default)]
+pub struct Stats {
+    /// By topic. The other two are by `topic@group`.
+    puts: Family,
+    gets: Family,
+    send_backs: Family,
+    misses: Series,
+    failed_puts: AtomicU64,
+    put_latencies: [AtomicU64; LATENCIES.len()],
+    slowest_put_millis: AtomicU64,
+}
+
+/// A send that is on its way to the log.
+pub struct Put(Option<Arc<Series>>, Instant);
+
+impl Stats {
+    pub fn begin_put(&self, topic: &str) -> Put {
+        Put(self.puts.series(topic), Instant::now())
+    }
+
+    pub fn put(&self, Put(series, began): Put, messages: usize, bytes: usize) {
+        self.puts.add(series.as_deref(), messages, bytes);
+        let millis = began.elapsed().as_millis() as u64;
+        let bucket = LATENCIES
+            .iter()
+            .take_while(|&&(_, below)| millis >= below)
+            .count();
+        self.put_latencies[bucket].fetch_add(1, Ordering::Relaxed);
+        self.slowest_put_millis.fetch_max(millis, Ordering::Relaxed);
+    }
+
+    pub fn put_failed(&self) {
+        self.failed_puts.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn got(&self, topic: &str, group: &str, messages: usize, bytes: usize) {
+        let series = self.gets.series(&format!("{topic}@{group}"));
+        self.gets.add(series.as_deref(), messages, bytes);
+    }
+
+    pub fn missed(&self) {
+        self.misses.add(0, 0);
+    }
+
+    pub fn sent_back(&self, topic: &str, group: &str) {
+        let series = self.send_backs.series(&format!("{topic}@{group}"));
+        self.send_backs.add(series.as_deref(), 1, 0);
+    }
+
+    /// Messages a second over the last minute, of all these topics.
+    pub fn consume_rate<'a>(&self, group: &str, topics: impl Iterator<Item = &'a str>) -> f64 {
+        let named = self.gets.named.read();
+        let recent =
+            topics.filter_map(|topic| Some(named.get(&format!("{topic}@{group}"))?.recent(MINUTE)));
+        recent.fold(0.0, |sum, (added, seconds)| {
+            sum + added.messages as f64 / seconds
+        })
+    }
+
+    /// Rows of the runtime information, under RocketMQ's names.
+    pub fn figures(&self) -> Vec<(&'static str, String)> {
+        let (puts, gets) = (&self.puts.all, &self.gets.all);
+        let load = |count: &AtomicU64| count.load(Ordering::Relaxed);
+        let counts = self.put_latencies.each_ref().map(load);
+        let slowest = load(&self.slowest_put_millis);
+        let buckets = LATENCIES
+            .iter()
+            .zip(counts)
+            .map(|((name, _), count)| format!("{name}:{count}"));
+        let percentile = |per_mille: u64| {
+            let (rank, mut seen) = ((counts.iter().sum::<u64>() * per_mille).div_ceil(1000), 0);
+            let reached = LATENCIES.iter().zip(counts).find(|(_, count)| {
+                seen += count;
+                seen >= rank
+            });
+            reached
+                .map_or(0, |(&(_, below), _)| below.min(slowest))
+                .to_string()
+        };
+        let (total, transferred) = (puts.total(), gets.rates(|it| it.messages));
+        vec![
+            ("putTps", puts.rates(|it| it.messages)),
+            ("getFoundTps", gets.rates(|it| it.requests)),
+            ("getMissTps", self.misses.rates(|it| it.requests)),
+            // The first is 4.9's spelling.
+            ("getTransferedTps", transferred.clone()),
+            ("getTransferredTps", transferred),
+            ("putMessageTimesTotal", total.messages.to_string()),
+            ("putMessageSizeTotal", total.bytes.to_string()),
+            (
+                "putMessageAverageSize",
+                (total.bytes / total.messages.max(1)).to_string(),
+            ),
+            ("putMessageFailedTimes", load(&self.failed_puts).to_string()),
+            ("msgPutTotalTodayNow", total.messages.to_string()),
+            ("msgGetTotalTodayNow", gets.total().messages.to_string()),
+            (
+                "putMessageDistributeTime",
+                buckets.collect::<Vec<_>>().join(" "),
+            ),
+            ("putMessageEntireTimeMax", slowest.to_string()),
+            ("putLatency99", percentile(990)),
+            ("putLatency999", percentile(999)),
+        ]
+    }
+}
+
+impl Broker {
+    pub(super) async fn sample_stats(self: Arc<Self>) {
+        let stats = &self.stats;
+        loop {
+            sleep(ROWS[0].1).await;
+            stats.misses.sample();
+            for family in [&stats.puts, &stats.gets, &stats.send_backs] {
+                family.sample();
+            }
+        }
+    }
+
+    pub(super) fn stats_data(&self, request: &Command) -> Handled {
+        let (name, key) = (
+            request.fields.require("statsName")?,
+            request.fields.require("statsKey")?,
+        );
+        let missing = || {
+            let (name, key) = (clip(name), clip(key));
+            Refusal::new(
+                response::SYSTEM_ERROR,
+                format!("this node has no statistics {name:?} for {key:?}"),
+            )
+        };
+        let family = match name {
+            "TOPIC_PUT_NUMS" | "TOPIC_PUT_SIZE" | "BROKER_PUT_NUMS" => &self.stats.puts,
+            "GROUP_GET_NUMS" | "GROUP_GET_SIZE" | "BROKER_GET_NUMS" => &self.stats.gets,
+            "SNDBCK_PUT_NUMS" => &self.stats.send_backs,
+            _ => return Err(missing()),
+        };
+        let named = family.named.read().get(key).cloned();
+        let series = match name.starts_with("BROKER_") {
+            true => Some(&family.all).filter(|_| key == self.config.cluster_name),
+            false => named.as_deref(),
+        };
+        let series = series.ok_or_else(missing)?;
+        let [minute, hour, day] = [MINUTE, HOUR, DAY].map(|span| {
+            let (added, seconds) = series.recent(span);
+            let sum = if name.ends_with("_SIZE") { added.bytes } else { added.messages };
+            json!({"sum": sum, "tps": sum as f64 / seconds, "avgpt": sum as f64 / added.requests.max(1) as f64})
+        });
+        Ok(Command::success()
+            .with_json(&json!({"statsMinute": minute, "statsHour": hour, "statsDay": day})))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn each_window_forgets_what_is_older_and_an_idle_name_goes() {
+        let family = Family::default();
+        let pass = async |span: Duration, messages| {
+            for _ in 0..span.as_secs() / 10 {
+                if messages > 0 {
+                    family.add(family.series("T").as_deref(), messages, 0);
+                }
+                tokio::time::advance(ROWS[0].1).await;
+                family.sample();
+            }
+        };
+        pass(2 * HOUR, 50).await;
+        assert_eq!(family.all.rates(|it| it.messages), "5.00 5.00 5.00");
+        pass(10 * MINUTE, 0).await;
+        let sums = [MINUTE, HOUR, DAY].map(|span| family.all.recent(span).0.messages);
+        assert_eq!(sums, [0, 5 * 3000, 5 * 7200]);
+        assert_eq!(family.named.read().len(), 1);
+        pass(DAY + HOUR, 0).await;
+        assert_eq!(family.named.read().len(), 0);
+    }
+}
