@@ -14,7 +14,7 @@ use crate::protocol::Refusal;
 use crate::protocol::message::record::Record;
 use crate::protocol::message::{names, properties};
 use crate::state::{Operation, Ticket, Wait, Write};
-use crate::store::log::{Extent, Position};
+use crate::store::log::{Extent, Position, Unmended};
 
 /// For what is added to a waiting message when it is checked or given up.
 const LATER_PROPERTY_BYTES: usize = 64;
@@ -29,7 +29,8 @@ pub type Waiting = (Ticket, Extent);
 pub struct Rewritten {
     /// Whether it is worth going on at once.
     pub progressed: bool,
-    pub unreadable: Vec<Ticket>,
+    /// Each with whether it is damaged, and no replica that answered had it whole.
+    pub unreadable: Vec<(Ticket, bool)>,
 }
 
 /// As many as are read and written at a time.
@@ -194,7 +195,7 @@ impl Broker {
                         "cannot read the waiting message at {}: {error}",
                         extent.position
                     );
-                    unreadable.push(ticket);
+                    unreadable.push((ticket, Unmended::within(&error).is_some()));
                 }
             }
         }
@@ -244,8 +245,14 @@ impl Broker {
                 return false;
             }
             // Some may have been delivered meanwhile, and the trim itself checks for the others.
-            for ticket in self.rewrite(&next_batch(&mut rest), carry).await.unreadable {
-                if !forced || self.batcher.write(discard(ticket)).await.is_err() {
+            for (ticket, is_lost) in self.rewrite(&next_batch(&mut rest), carry).await.unreadable {
+                let all_answer = {
+                    let census = self.census.borrow();
+                    census.heard.len() == census.voters
+                };
+                if !(forced && is_lost && all_answer)
+                    || self.batcher.write(discard(ticket)).await.is_err()
+                {
                     return false;
                 }
                 tracing::error!("gave up the unreadable {ticket:?}, to free the disk");

@@ -17,12 +17,12 @@ use super::{Broker, forbidden};
 use crate::env::blocking;
 use crate::protocol::Refusal;
 use crate::protocol::codes::response;
+use crate::protocol::message::names;
 use crate::state::{OffsetCommit, Operation, State};
 use crate::store::Directory;
 use crate::store::queue::QueueKey;
 use crate::store::small_file::SmallFile;
 
-const FILE: &str = "slave-offsets";
 const MAX_KEPT: usize = 100_000;
 const COMMITS_PER_NOTE: usize = 4096;
 const HAND_OVER_INTERVAL: Duration = Duration::from_millis(200);
@@ -37,9 +37,11 @@ impl SmallFile for Kept {
 pub struct SlaveOffsets(Mutex<Kept>);
 
 impl SlaveOffsets {
+    pub const FILE: &str = "slave-offsets";
+
     /// Blocks.
     pub fn load(dir: &Directory) -> io::Result<Self> {
-        let kept = match Kept::read(&*dir.disk, &dir.path(FILE)) {
+        let kept = match Kept::read(&*dir.disk, &dir.path(SlaveOffsets::FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Kept::default(),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 tracing::warn!("consumers may get again what they read from this slave: {error}");
@@ -87,7 +89,7 @@ impl Broker {
 
     async fn save(&self, kept: &Kept) -> io::Result<()> {
         let (dir, kept) = (self.machine.dir().clone(), kept.clone());
-        blocking(move || kept.replace(&*dir.disk, &dir.path(FILE))).await
+        blocking(move || kept.replace(&*dir.disk, &dir.path(SlaveOffsets::FILE))).await
     }
 
     /// Counts what no master has yet.
@@ -141,6 +143,7 @@ impl Broker {
         &self,
         mut commits: Vec<OffsetCommit>,
     ) -> Result<(), Refusal> {
+        commits.retain(|commit| names::check_group(&commit.group).is_ok());
         for commit in &commits {
             // The offsets of a group that may not be created are dropped by apply.
             let _ = self.group(&commit.group).await;

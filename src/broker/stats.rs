@@ -48,7 +48,10 @@ struct Tally {
     bytes: u64,
 }
 
-pub struct Series(Mutex<(Tally, [VecDeque<(Instant, Tally)>; 3])>);
+/// Totals as they were, oldest first.
+type Row = VecDeque<(Instant, Tally)>;
+
+pub struct Series(Mutex<(Tally, [Row; 3])>);
 
 impl Default for Series {
     fn default() -> Self {

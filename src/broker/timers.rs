@@ -158,7 +158,7 @@ impl Broker {
             self.deliver(ticket, record, removed)
         };
         let rewritten = self.rewrite(&batch, deliver).await;
-        passed_over.extend(rewritten.unreadable);
+        passed_over.extend(rewritten.unreadable.into_iter().map(|(ticket, _)| ticket));
         rewritten.progressed
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::bail;
 
 use super::{identity, layout, log_options};
+use crate::broker::SlaveOffsets;
 use crate::config::{BrokerConfig, Mode};
 use crate::env::{Fatal, OsDisk, blocking};
 use crate::replication::{classic, raft};
@@ -47,5 +48,5 @@ pub async fn rejoin(config: &BrokerConfig) -> anyhow::Result<Option<(PathBuf, u6
     if !matches!(identity, Identity::Classic) {
         bail!("the store belongs to {identity}, which cannot fork");
     }
-    Ok(classic::set_fork_aside(dir, log_options(config)).await?)
+    Ok(classic::set_fork_aside(dir, log_options(config), SlaveOffsets::FILE).await?)
 }

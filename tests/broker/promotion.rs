@@ -61,6 +61,10 @@ fn an_old_master_with_a_fork_stops_until_that_is_set_aside() {
         .call(&send("T", 0, "on the new master"))
         .ok();
 
+    wait_until("the new master's route", || {
+        let route = pair.names.connect().call(&route("T")).json();
+        route["brokerDatas"][0]["brokerAddrs"]["0"] == pair.slave.addr().to_string()
+    });
     if pair.master.try_start().is_ok() {
         pair.master.wait_for_failure();
     }

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::ClassicNode;
 use super::history::{Comparison, History};
-use super::seat::follows_a_promotion;
+use super::seat::promotions;
 use super::wire::{self, Master, Opening, Purpose, Reader, Transfer, Verdict, Writer};
 use crate::codec::invalid_data;
 use crate::env::{Listener, Stream, blocking};
@@ -91,7 +91,7 @@ impl ClassicNode {
         Ok(match theirs.compare_with(log).await? {
             Comparison::Behind => Verdict::Follow(master),
             Comparison::Departs(index)
-                if follows_a_promotion(master.epoch) && master.epoch > theirs.last_epoch() =>
+                if promotions(master.epoch) > promotions(theirs.last_epoch()).max(1) =>
             {
                 Verdict::Forked { master, index }
             }
@@ -122,16 +122,22 @@ impl ClassicNode {
                     .read(sent.next_index()..u64::MAX, self.config.batch_bytes)
                     .await?;
                 frames.retain(|frame| frame.end().position <= synced);
+                let continues = frames
+                    .first()
+                    .is_some_and(|first| first.position == sent.position);
+                if !continues && sent.next_index() >= log.start().next_index() {
+                    return Err(invalid_data(
+                        "it named an entry that is not at the position that it named",
+                    ));
+                }
             }
-            // Otherwise the log was trimmed meanwhile.
-            if frames
-                .first()
-                .is_none_or(|first| first.position == sent.position)
-            {
-                let bytes = frames.iter().flat_map(frame_parts).collect();
-                writer.send(&Transfer::Frames(sent.position), bytes).await?;
-                sent = frames.last().map_or(sent, |last| last.end());
+            if sent.next_index() < log.start().next_index() {
+                continue;
             }
+
+            let bytes = frames.iter().flat_map(frame_parts).collect();
+            writer.send(&Transfer::Frames(sent.position), bytes).await?;
+            sent = frames.last().map_or(sent, |last| last.end());
         }
     }
 

@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::rejoin::{forget_role, set_fork_aside};
 
-use self::seat::{Post, Seat, next_epoch};
+use self::seat::{Post, Seat};
 use self::slaves::Slaves;
 use self::wire::{Master, Purpose, Verdict};
 use super::local::LocalLog;
@@ -53,7 +53,7 @@ pub struct ClassicNode {
     config: ClassicConfig,
     broker_name: String,
     log: LocalLog,
-    seat: parking_lot::Mutex<Seat>,
+    seat: Arc<parking_lot::Mutex<Seat>>,
     /// Held while the seat's file changes.
     saving: Arc<Mutex<()>>,
     role: watch::Sender<Role>,
@@ -105,11 +105,11 @@ impl ClassicNode {
                 format!("cannot listen on {addr} (haListenPort): {error}"),
             )
         })?;
-        let (dir, settings) = (machine.dir().clone(), config.clone());
+        let (dir, broker_id) = (machine.dir().clone(), config.broker_id);
         let log = LocalLog::start(env, machine, flush, disk_full_percent).await?;
         let last_term = log.last_term();
         let seat = blocking(move || {
-            let seat = Seat::for_start(Seat::load(&dir)?, &settings, last_term);
+            let seat = Seat::for_start(Seat::load(&dir)?, broker_id, last_term);
             match seat.fork {
                 Some(index) => Err(io::Error::other(slave::forked(index))),
                 None => seat.save(&dir).map(|()| seat),
@@ -132,7 +132,7 @@ impl ClassicNode {
             config,
             broker_name,
             log,
-            seat: seat.into(),
+            seat: Arc::new(seat.into()),
             saving: Arc::default(),
             role: watch::Sender::new(role),
             listener: OnceLock::new(),
@@ -178,10 +178,17 @@ impl ClassicNode {
         let mut seat = *self.seat.lock();
         change(&mut seat);
         if seat != *self.seat.lock() {
-            let dir = self.log.machine.dir().clone();
-            blocking(move || seat.save(&dir).map(|()| drop(saving))).await?;
-            *self.seat.lock() = seat;
-            self.role.send_replace(role_of(seat, self.log.last_term()));
+            // All in the one closure, which goes through even if the caller gives up.
+            let (dir, last_term) = (self.log.machine.dir().clone(), self.log.last_term());
+            let (held, role) = (self.seat.clone(), self.role.clone());
+            blocking(move || {
+                seat.save(&dir)?;
+                *held.lock() = seat;
+                role.send_replace(role_of(seat, last_term));
+                drop(saving);
+                Ok(())
+            })
+            .await?;
         }
         Ok(())
     }
@@ -197,13 +204,12 @@ impl ClassicNode {
             tokio::join!(self.following.lock(), async { self.promoting.notify_one() });
         if self.as_master().is_none() {
             self.settle().await;
-            let epoch = next_epoch(self.log.last_term());
-            self.change_seat(|seat| seat.post = Post::Master { epoch })
+            // Other slaves may hold this tail, and must not be told that it is a fork.
+            let log = self.log.machine.log();
+            log.sync_to(log.end().position).await?;
+            self.change_seat(|seat| seat.promote(self.log.last_term()))
                 .await?;
-            tracing::warn!(
-                "promoted to master at position {}",
-                self.log.machine.log().end().position
-            );
+            tracing::warn!("promoted to master at position {}", log.end().position);
         }
         Ok(Progress::Done(Vec::new()))
     }

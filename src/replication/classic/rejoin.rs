@@ -21,9 +21,12 @@ pub fn forget_role(dir: &Directory) -> io::Result<()> {
 
 /// Moves the entries that the master does not have out of the log. Returns their file and count,
 /// or `None` if there are none. Safe to repeat after a crash.
+///
+/// `offsets_file` goes too: its offsets may count messages that the master never had.
 pub async fn set_fork_aside(
     dir: Arc<Directory>,
     options: LogOptions,
+    offsets_file: &'static str,
 ) -> io::Result<Option<(PathBuf, u64)>> {
     let store = dir.clone();
     let Some(
@@ -63,7 +66,12 @@ pub async fn set_fork_aside(
     log.close().await;
     let mut rejoined = seat;
     rejoined.fork = None;
-    blocking(move || rejoined.save(&dir)).await?;
+    blocking(move || {
+        dir.disk
+            .remove(&dir.path(offsets_file))
+            .and_then(|()| rejoined.save(&dir))
+    })
+    .await?;
     Ok(Some((path, end.next_index() - fork.next_index())))
 }
 

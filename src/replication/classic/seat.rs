@@ -7,7 +7,6 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{ClassicConfig, ClassicRole};
 use crate::store::Directory;
 use crate::store::small_file::SmallFile;
 
@@ -20,8 +19,11 @@ pub enum Post {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seat {
     pub post: Post,
-    /// What `brokerRole` said at the last start. A promotion stands until that is changed.
-    configured_as_slave: bool,
+    /// The `brokerId` of the last start. A promotion stands until that is changed, or the store is
+    /// copied to another node.
+    configured_id: u64,
+    /// The highest that this node has led or followed, which its log may have no entry of.
+    pub known_epoch: u64,
     /// Whether this slave's master waits for slaves, as it will itself if promoted.
     pub master_waits: bool,
     /// The entries from this index on are not the master's.
@@ -32,12 +34,9 @@ impl SmallFile for Seat {
     const MAGIC: [u8; 4] = *b"KROL";
 }
 
-pub fn next_epoch(last_term: u64) -> u64 {
-    ((last_term >> 32) + 1) << 32 | u64::from(fastrand::u32(..))
-}
-
-pub fn follows_a_promotion(epoch: u64) -> bool {
-    epoch >> 32 > 1
+/// 1 for a group's first master.
+pub fn promotions(epoch: u64) -> u64 {
+    epoch >> 32
 }
 
 impl Seat {
@@ -55,24 +54,62 @@ impl Seat {
         self.replace(&*dir.disk, &dir.path(Self::FILE))
     }
 
-    /// Changing `brokerRole` to a master's, as one does with RocketMQ, is a promotion too.
-    pub fn for_start(saved: Option<Self>, config: &ClassicConfig, last_term: u64) -> Self {
-        let configured_as_slave = config.role == ClassicRole::Slave;
-        let kept = saved.filter(|seat| seat.configured_as_slave == configured_as_slave);
-        let post = match (kept.map(|seat| seat.post), saved.map(|seat| seat.post)) {
-            (Some(Post::Slave { .. }) | None, _) if configured_as_slave => Post::Slave {
-                broker_id: config.broker_id,
-            },
-            (Some(post), _) | (None, Some(post @ Post::Master { .. })) => post,
-            (None, _) => Post::Master {
-                epoch: next_epoch(last_term),
-            },
-        };
-        Self {
-            post,
-            configured_as_slave,
-            master_waits: saved.is_some_and(|seat| seat.master_waits),
-            fork: saved.and_then(|seat| seat.fork),
+    pub fn promote(&mut self, last_term: u64) {
+        let count = promotions(self.known_epoch.max(last_term)) + 1;
+        let epoch = count << 32 | u64::from(fastrand::u32(..));
+        (self.post, self.known_epoch) = (Post::Master { epoch }, epoch);
+    }
+
+    /// Changing the settings to a master's, as one does with RocketMQ, is a promotion too.
+    pub fn for_start(saved: Option<Self>, broker_id: u64, last_term: u64) -> Self {
+        let as_configured = Post::Slave { broker_id };
+        let mut seat = saved.unwrap_or(Self {
+            post: as_configured,
+            configured_id: broker_id,
+            known_epoch: 0,
+            master_waits: false,
+            fork: None,
+        });
+        let is_new = saved.is_none() || seat.configured_id != broker_id;
+        seat.configured_id = broker_id;
+        match seat.post {
+            _ if is_new && broker_id != 0 => seat.post = as_configured,
+            Post::Slave { .. } if is_new => seat.promote(last_term),
+            // A conversion that was cut short has written an entry of a later term.
+            Post::Master { epoch } if epoch < last_term => seat.promote(last_term),
+            _ => {}
         }
+        seat
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_role_changes_only_with_the_settings_and_each_promotion_counts_higher() {
+        let count = |seat: Seat| match seat.post {
+            Post::Master { epoch } => Some(promotions(epoch)),
+            Post::Slave { .. } => None,
+        };
+        let master = Seat::for_start(None, 0, 0);
+        assert_eq!(
+            (count(master), Seat::for_start(Some(master), 0, 0)),
+            (Some(1), master)
+        );
+        assert_eq!(
+            count(Seat::for_start(Some(master), 0, master.known_epoch + 1)),
+            Some(2)
+        );
+
+        let mut slave = Seat::for_start(None, 1, 0);
+        slave.known_epoch = 5 << 32;
+        assert_eq!(count(Seat::for_start(Some(slave), 1, 0)), None);
+        assert_eq!(count(Seat::for_start(Some(slave), 0, 0)), Some(6));
+        slave.promote(0);
+        assert_eq!(Seat::for_start(Some(slave), 1, 0), slave);
+        assert_eq!(Seat::for_start(Some(slave), 0, 0).post, slave.post);
+        assert_eq!(count(Seat::for_start(Some(slave), 2, 0)), None);
     }
 }

@@ -108,6 +108,7 @@ impl ClassicNode {
             own => own,
         };
         self.change_seat(|seat| {
+            seat.known_epoch = seat.known_epoch.max(master.epoch);
             (seat.post, seat.master_waits, seat.fork) =
                 (Post::Slave { broker_id }, master.waits, fork);
         })
