@@ -88,6 +88,25 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_stored_encoding_is_fixed() {
+        let seat = |post| Seat {
+            post,
+            configured_id: 1,
+            known_epoch: 5,
+            master_waits: true,
+            fork: Some(7),
+        };
+        let seats = [
+            seat(Post::Master { epoch: 4 }),
+            seat(Post::Slave { broker_id: 2 }),
+        ];
+        assert_eq!(
+            crate::codec::encode(&seats),
+            [0, 4, 1, 5, 1, 1, 7, 1, 2, 1, 5, 1, 1, 7]
+        );
+    }
+
+    #[test]
     fn a_role_changes_only_with_the_settings_and_each_promotion_counts_higher() {
         let count = |seat: Seat| match seat.post {
             Post::Master { epoch } => Some(promotions(epoch)),

@@ -1,0 +1,145 @@
+//! The bytes that are stored.
+
+use super::*;
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Stored logs and state files must read the same in every later release.
+#[tokio::test]
+async fn stored_encodings_are_fixed() {
+    let name = || "N".to_owned();
+    let topic = TopicSettings {
+        sys_flag: -1,
+        ordered: true,
+        attributes: [("k".into(), "v".into())].into(),
+        ..TopicSettings::plain(2, 6)
+    };
+    let group = GroupSettings::from(crate::protocol::body::SubscriptionGroupConfig::default());
+    let queue = QueueKey {
+        topic_id: 0,
+        queue_id: 1,
+    };
+    let operations = [
+        Operation::DeleteTopic { name: name() },
+        Operation::DeleteGroup {
+            name: name(),
+            drop_offsets: true,
+        },
+        Operation::PutTopic {
+            name: name(),
+            settings: topic.clone(),
+        },
+        Operation::EnsureTopic {
+            name: name(),
+            settings: topic,
+        },
+        Operation::PutGroup {
+            name: name(),
+            settings: group.clone(),
+        },
+        Operation::EnsureGroup {
+            name: name(),
+            settings: group,
+        },
+        Operation::CommitOffsets(vec![OffsetCommit {
+            group: name(),
+            topic: name(),
+            queue,
+            offset: 300,
+            reset_serial: 0,
+        }]),
+    ];
+    assert_eq!(codec::encode(&Operation::Append), [0]);
+    let mut writes = operations.map(Write::from).to_vec();
+    assert_eq!(
+        hex(seal(&writes, 7).unwrap().bytes()),
+        "0000000000000007000000550703014e0006014e010001014e02020601000101016b01760002014e02020601000101016b01760004014e010101000101200002001e000005014e010101000101200002001e00000701014e014e0001fb2c010000"
+    );
+
+    let retention = [
+        Operation::Anchor { millis: 1 },
+        Operation::Trim { index: 2 },
+    ];
+    assert_eq!(hex(&codec::encode(&retention)), "08020902");
+
+    let (id, due_millis) = (Position(5), 6);
+    let holder = Holder {
+        client_id: name(),
+        process: 1,
+        turn: (2, 3),
+    };
+    let claim = Claim {
+        group: name(),
+        holder,
+        queues: vec![queue],
+    };
+    let kinds = [
+        Operation::Dispatch,
+        Operation::Park(Wait::Time { due_millis }),
+        Operation::Park(Wait::Decision {
+            group: name(),
+            check_millis: 7,
+        }),
+        Operation::Release {
+            ticket: Ticket::Timer { due_millis, id },
+            dispatch: true,
+        },
+        Operation::Carry(Ticket::Half { id }),
+        Operation::Check {
+            id,
+            checks: 1,
+            next_millis: 8,
+        },
+        Operation::Unlock(claim.clone()),
+        Operation::Lock(claim),
+        Operation::ExpireLocks { serial: 0 },
+        Operation::ResetOffsets {
+            group: name(),
+            topic: name(),
+            offsets: vec![(queue, 4)],
+        },
+        Operation::Resume {
+            group: name(),
+            queue,
+            serial: 9,
+        },
+        Operation::Forbid {
+            group: name(),
+            topic: name(),
+            forbidden: true,
+        },
+    ];
+    assert_eq!(
+        hex(&codec::encode(&kinds)),
+        "0a0b000c0b01014e0e0c000c05010d01050e05011010014e014e0102030100010f014e014e010203010001110012014e014e0100010413014e00010914014e014e01"
+    );
+    let noted = "REAL_TOPIC\u{1}N\u{2}REAL_QID\u{1}0\u{2}INNER_MULTI_DISPATCH\u{1}%LMQ%a";
+    let records = with_properties(&send("N", 0, &["m"]), noted);
+
+    let machine = start(&SimDisk::default()).await.unwrap();
+    let settings = TopicSettings {
+        attributes: [(DEDUPLICATE_ATTRIBUTE.into(), "true".into())].into(),
+        ..TopicSettings::plain(2, 6)
+    };
+    writes.extend([
+        Operation::PutTopic {
+            name: name(),
+            settings,
+        }
+        .into(),
+        send("N", 1, &["m"]),
+        Operation::Anchor { millis: 1 }.into(),
+    ]);
+    writes.extend(kinds.map(|operation| Write {
+        operation,
+        records: records.clone(),
+    }));
+    commit(&machine, 7, &writes).await;
+    let image = machine.view().clone().into_anchor();
+    assert_eq!(
+        hex(&image.to_bytes()),
+        "4b494d4700000001010100fb2b080001014e00020206000000010b64656475706c6963617465047472756502030101014e010101000101200002001e0001014e00010401010106fd2715328cbc507a1301010100fb2b080e000001fee42f71eb2b3d8e33a61a593cda60f86e0100fbfc00010efbfc00fee42f71eb2b3d8e33a61a593cda60f86e0101014e014e01014e0001014e010102030101010cfbfb01fbfb0190fc05ff568301fb8b02fb8b0290fc05ff568302014e000e01fdc564ba0332c40eaefce8e191220100000204000003000101fdffffffffffffff7f0002fdc564ba0332c40eaefce8e191220105e459e6"
+    );
+}
