@@ -182,14 +182,18 @@ class Cluster:
 
     def _broker_settings(self, index: int, home: Path) -> dict[str, object]:
         peers = (f"n{peer}-127.0.0.1:{port}" for peer, port in enumerate(RAFT_PORTS))
+        role = {"brokerRole": "SLAVE" if index else "SYNC_MASTER", "brokerId": index}
         return {
+            **(role if self.system.classic else {}),
             "brokerClusterName": "DefaultCluster",
             "brokerName": BROKER_NAME,
             "brokerIP1": "127.0.0.1",
             "namesrvAddr": NAMESRV,
             "storePathRootDir": home / "store",
             "storePathCommitLog": home / "store" / "commitlog",
-            "enableDLegerCommitLog": str(self.system.replicated).lower(),
+            "enableDLegerCommitLog": str(
+                self.system.replicated and not self.system.classic
+            ).lower(),
             "dLegerGroup": BROKER_NAME,
             "dLegerPeers": ";".join(peers),
             "dLegerSelfId": f"n{index}",

@@ -23,6 +23,10 @@ class System(Protocol):
         """A group of three nodes, or else a single broker."""
 
     @property
+    def classic(self) -> bool:
+        """Whether the three are a SYNC_MASTER and its slaves."""
+
+    @property
     def repairs_queues(self) -> bool:
         """Whether a killed leader, once back, can be relied on to serve what its successor does."""
 
@@ -47,6 +51,7 @@ class Keelmq:
     name: str = "keelmq"
     family: str = "KEELMQ"
     replicated: bool = True
+    classic: bool = False
     repairs_queues: bool = True
 
     def command(self, role: Role, home: Path) -> list[str]:
@@ -78,6 +83,7 @@ class Apache:
     settings: tuple[tuple[str, str], ...] = ()
     jvm_options: tuple[str, ...] = ()
     replicated: bool = True
+    classic: bool = False
     # When the tail of its log is discarded, a restarted leader's queues may still point there.
     repairs_queues: bool = False
 
