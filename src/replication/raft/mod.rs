@@ -250,7 +250,8 @@ impl RaftNode {
     async fn catch_up_vote(&self, own: u64) -> io::Result<()> {
         let log = self.machine.log();
         let term = log.end().after.map_or(0, |last| last.term);
-        if term <= self.saved_term() {
+        // The planted bug forgets the term with the vote, and this would bring that back.
+        if term <= self.saved_term() || crate::planted::bug("forget-vote") {
             return Ok(());
         }
         log.save_vote(Vote {
