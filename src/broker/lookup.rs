@@ -128,7 +128,7 @@ impl Broker {
         Ok(Command::success().with_body(self.served(message)))
     }
 
-    fn check_broker_readable(&self) -> Result<(), Refusal> {
+    pub(super) fn check_broker_readable(&self) -> Result<(), Refusal> {
         match self.config.permission & perm::READ {
             0 => Err(forbidden(
                 "this broker serves no messages (brokerPermission)",

@@ -56,6 +56,8 @@ pub fn encoded(record: &Record) -> Bytes {
 pub struct Stay {
     pub topic: &'static str,
     pub queue_id: u32,
+    /// How many the topic needs.
+    pub queues: u32,
     /// A property to set.
     pub note: Option<(&'static str, String)>,
     pub wait: Wait,
@@ -76,6 +78,7 @@ impl Broker {
         let Stay {
             topic,
             queue_id,
+            queues,
             note,
             wait,
         } = stay;
@@ -87,16 +90,7 @@ impl Broker {
         noted.extend(note.as_ref().map(|(name, value)| (*name, value.as_str())));
         let properties = &properties::edited(record.properties, &[], &noted);
         check_length(properties.len() + LATER_PROPERTY_BYTES)?;
-        let levels = self.config.delay_levels.len() as u32;
-        self.ensure_system_topic(
-            topic,
-            if topic == names::SCHEDULE_TOPIC {
-                levels
-            } else {
-                1
-            },
-        )
-        .await?;
+        self.ensure_system_topic(topic, queues).await?;
         let records = encoded(&Record {
             topic,
             queue_id,

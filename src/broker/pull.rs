@@ -190,11 +190,7 @@ impl Broker {
     }
 
     async fn serve_pull(&self, pull: Pull, connection: &Connection) -> Handled {
-        if self.config.permission & perm::READ == 0 {
-            return Err(forbidden(
-                "this broker serves no messages (brokerPermission)",
-            ));
-        }
+        self.check_broker_readable()?;
         let group = self.group(&pull.group).await?;
         if !group.consume || (pull.broadcast && !group.broadcast) {
             let how = if group.consume { " by broadcast" } else { "" };
@@ -285,9 +281,13 @@ impl Broker {
                             hook.on_consume(&pull.group, &Message::of(&record));
                         }
                     }
-                    let count = record::split(&fetched.records).count();
-                    self.stats
-                        .got(&pull.queue.topic, &pull.group, count, fetched.records.len());
+
+                    self.stats.got(
+                        &pull.queue.topic,
+                        &pull.group,
+                        fetched.count,
+                        fetched.records.len(),
+                    );
                     let mut response = respond(response::SUCCESS, offset, &bounds);
                     if self.is_far_behind(&fetched.records) {
                         response = response.with("suggestWhichBrokerId", group.broker_id_when_slow);

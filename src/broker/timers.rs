@@ -74,6 +74,7 @@ impl Broker {
         Ok(Stay {
             topic: SCHEDULE_TOPIC,
             queue_id: level - 1,
+            queues: levels.len() as u32,
             note: Some((DELAY, level.to_string())),
             wait: Wait::Time { due_millis },
         })
@@ -100,6 +101,7 @@ impl Broker {
         Ok(Some(Stay {
             topic: TIMER_TOPIC,
             queue_id: 0,
+            queues: 1,
             note: Some((TIMER_OUT_MS, due_millis.to_string())),
             wait: Wait::Time { due_millis },
         }))

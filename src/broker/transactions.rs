@@ -81,6 +81,7 @@ impl Broker {
         Ok(Stay {
             topic: HALF_TOPIC,
             queue_id: 0,
+            queues: 1,
             note: None,
             wait: Wait::Decision {
                 group: group.into(),

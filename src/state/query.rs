@@ -31,6 +31,7 @@ pub struct Fetch<'a> {
 pub struct Fetched {
     /// Back to back, with their offsets filled in.
     pub records: Vec<u8>,
+    pub count: usize,
     /// After the last one examined.
     pub next_offset: u64,
 }
@@ -85,6 +86,7 @@ impl Machine {
         }
         Ok(Fetched {
             records,
+            count,
             next_offset: rest.start,
         })
     }
@@ -131,7 +133,7 @@ impl Machine {
         }
 
         let mut records = self.log.read_extents(&extents).await?;
-        let mut at = 0;
+        let (count, mut at) = (extents.len(), 0);
         for (offset, extent) in offsets.into_iter().zip(extents) {
             record::set_offsets(&mut records[at..], offset, extent.position.0);
             at += extent.len as usize;
@@ -143,6 +145,7 @@ impl Machine {
         }
         Ok(Fetched {
             records,
+            count,
             next_offset,
         })
     }
