@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,7 +38,7 @@ type run struct {
 
 func newRun(o options, name string) (*run, error) {
 	r := &run{options: o}
-	r.cluster = cluster.Options{Binary: o.binary, Size: o.nodes, Single: o.single, Retention: o.retention}
+	r.cluster = cluster.Options{Setup: o.setup, Binary: o.binary, Size: o.nodes, Retention: o.retention}
 	r.cluster.Settings = workload.Settings(o.workloads, o.retention)
 	var wanted, needed nemesis.Need
 	for _, fault := range o.faults {
@@ -82,8 +83,13 @@ func makeFolder(repository, name string) (string, error) {
 
 func (r *run) describe() string {
 	mode := fmt.Sprintf("Raft with %d nodes", r.nodes)
-	if r.single {
-		mode = "a single node"
+	if r.setup.Single {
+		mode = "a single node with " + r.cluster.Flush()
+	} else if r.setup.Classic {
+		mode = fmt.Sprintf("%s with %d nodes and %s", r.cluster.Role(), r.nodes, r.cluster.Flush())
+	}
+	if r.setup.Pool {
+		mode += " from the transient pool"
 	}
 	return fmt.Sprintf("seed %d, %d s, %s, workloads %s, %d sends/s, retention %v",
 		r.seed, r.seconds, mode, strings.Join(r.workloads, ","), r.rate, r.retention)
@@ -133,6 +139,9 @@ func (r *run) exercise(ctx context.Context, nodes *cluster.Cluster, recorder *hi
 	chosen := workload.Options{
 		Chosen: r.workloads, NameServer: nodes.NameServer(), Seed: r.seed, Rate: r.rate, Patience: r.patience, Retention: r.retention,
 	}
+	if chosen.Writers = r.nodes; r.setup.Classic {
+		chosen.Writers = 1
+	}
 	for _, node := range nodes.Nodes {
 		chosen.Addrs = append(chosen.Addrs, node.Front.Addr())
 	}
@@ -156,7 +165,8 @@ func (r *run) exercise(ctx context.Context, nodes *cluster.Cluster, recorder *hi
 	clients.AwaitDeliveries(ctx)
 	clients.Close()
 	if err = faults.Restart(ctx); err == nil {
-		clients.Drain(ctx)
+		writer := cmp.Or(nodes.Master.Load(), nodes.Nodes[0])
+		clients.Drain(ctx, writer.Number)
 		err = faults.AwaitAgreement(ctx)
 	}
 	if err == nemesis.ErrStuck {
@@ -183,7 +193,8 @@ func (r *run) expectations() check.Expectations {
 		least[history.Send] += r.seconds * min(r.rate, 1000) / 20
 	}
 	return check.Expectations{
-		Nodes: r.nodes, Retention: r.retention, Least: least, LeastEvents: r.leastEvents(), GivingUpTime: workload.GivingUpTime,
+		Setup: r.setup, Nodes: r.nodes, Retention: r.retention,
+		Least: least, LeastEvents: r.leastEvents(), GivingUpTime: workload.GivingUpTime,
 	}
 }
 
@@ -204,6 +215,9 @@ func (r *run) leastEvents() map[check.Event]int {
 		},
 	}
 	least := map[check.Event]int{}
+	if r.requireLoss {
+		least[check.Losses] = 1
+	}
 	for _, name := range r.workloads {
 		maps.Copy(least, byWorkload[name])
 	}

@@ -56,6 +56,7 @@ const examplesPerClass = 5
 
 // Expectations are what the checkers must know of a run beside its history.
 type Expectations struct {
+	history.Setup
 	Nodes int
 	// Retention of 0 lets no message go.
 	Retention time.Duration
@@ -96,15 +97,23 @@ func (v *Verdict) add(class history.Class, format string, args ...any) {
 
 // All runs every checker that the history has something for.
 func All(h *history.History, expected Expectations) []Verdict {
+	var allowed Verdict
+	whole, exposed := h, exposures(h, expected.Setup)
+	if expected.MayGoBack() {
+		var excused map[sighting]bool
+		allowed, excused = loss(whole, exposed, expected)
+		h = binding(whole, exposed, excused)
+	}
 	messages := newLedger(h)
 	verdicts := []Verdict{
+		allowed,
 		durability(messages, expected),
 		integrity(messages),
 		order(messages),
-		polls(h),
+		polls(whole, exposed),
 		replicas(messages),
 		elections(h, expected),
-		freshness(messages),
+		freshness(messages, expected),
 		registers(h),
 		groups(h),
 		dedup(h),
@@ -115,9 +124,9 @@ func All(h *history.History, expected Expectations) []Verdict {
 		deliveries(messages),
 		incidents(h, "liveness", history.Stuck),
 		incidents(h, "crashes", history.Crash),
-		resources(h, expected),
+		resources(whole, expected),
 	}
-	verdicts = append(verdicts, coverage(h, expected, verdicts))
+	verdicts = append(verdicts, coverage(whole, expected, verdicts))
 	return slices.DeleteFunc(verdicts, func(verdict Verdict) bool { return verdict.Name == "" })
 }
 

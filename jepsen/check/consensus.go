@@ -54,7 +54,7 @@ func replicas(l *ledger) Verdict {
 // elections checks what nodes say of terms. Votes cannot be seen from outside, but a node that
 // votes twice has forgotten its term, or makes a second leader.
 func elections(h *history.History, expected Expectations) Verdict {
-	if expected.Nodes == 1 {
+	if !expected.Raft() {
 		return Verdict{}
 	}
 	verdict := Verdict{Name: "elections"}
@@ -116,7 +116,7 @@ func checkStalls(h *history.History, verdict *Verdict) (summary string) {
 }
 
 // freshness checks that no answer comes from a node that cannot know it to be current.
-func freshness(l *ledger) Verdict {
+func freshness(l *ledger, expected Expectations) Verdict {
 	verdict := Verdict{Name: "freshness"}
 	ends := floors{}
 	for _, op := range succeeded(l.History, history.Send, history.Poll, history.Drain, history.MaxOffset) {
@@ -134,6 +134,10 @@ func freshness(l *ledger) Verdict {
 	}
 	answers := succeeded(l.History, history.Send, history.Write, history.Read, history.MaxOffset,
 		history.Lock, history.Schedule, history.Recall, history.Prepare, history.Commit, history.Rollback, history.SendBack)
+	if expected.Classic {
+		// A master or a slave answers all else by itself.
+		answers = succeeded(l.History, history.Send)
+	}
 	for _, outage := range l.Outages {
 		first := sort.Search(len(answers), func(i int) bool { return answers[i].Completed > outage.Start })
 		for _, op := range answers[first:] {

@@ -33,6 +33,8 @@ const (
 	CheckBacks      Event = "check-backs"
 	Abandonments    Event = "abandoned"
 
+	Losses Event = "acknowledged messages lost as allowed"
+
 	// Unread counts missing messages that are excused, because nobody read some offset in time.
 	Unread Event = "perhaps expired unread"
 )

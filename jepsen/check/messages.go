@@ -106,10 +106,13 @@ func (l *ledger) checkBatch(send *history.Op, start place, verdict *Verdict) {
 }
 
 // polls checks each answer by itself: it must lead its consumer to the very next message.
-func polls(h *history.History) Verdict {
+func polls(h *history.History, exposed []*exposure) Verdict {
 	verdict := Verdict{Name: "polls"}
 	ops := succeeded(h, history.Poll, history.Drain)
 	for _, op := range ops {
+		if isStranded(op, exposed) {
+			continue
+		}
 		due := op.Value
 		for i, message := range op.Batch.Messages {
 			switch {

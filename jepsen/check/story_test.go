@@ -18,6 +18,7 @@ const (
 // moves one.
 type story struct {
 	history.History
+	setup       history.Setup
 	now         time.Duration
 	leastEvents map[Event]int
 }
@@ -84,7 +85,9 @@ func (s *story) member(kind history.Kind, id int64, listed ...int64) {
 
 func (s *story) anomalies(least map[history.Kind]int) (found []Anomaly) {
 	s.Stopped = s.now
-	expected := Expectations{Nodes: nodeCount, Retention: retention, Least: least, LeastEvents: s.leastEvents, GivingUpTime: givingUpTime}
+	expected := Expectations{
+		Setup: s.setup, Nodes: nodeCount, Retention: retention, Least: least, LeastEvents: s.leastEvents, GivingUpTime: givingUpTime,
+	}
 	for _, verdict := range All(&s.History, expected) {
 		found = append(found, verdict.Anomalies...)
 	}

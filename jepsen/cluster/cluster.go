@@ -5,6 +5,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -28,9 +29,12 @@ const (
 	frontPort      = 23920
 	peerPort       = 23921
 	firstLinkPort  = 23930
+	// A master or a slave reaches the name server through this port of its own host.
+	nameLinkPort = 23877
 )
 
 type Options struct {
+	history.Setup
 	Binary string
 	Env    []string
 	// Settings are further lines for each broker.conf.
@@ -38,7 +42,6 @@ type Options struct {
 	// Dir gets a folder for each node.
 	Dir          string
 	Size, Spares int
-	Single       bool
 	// Retention of 0 keeps every message.
 	Retention           time.Duration
 	OwnDisks, OwnClocks bool
@@ -50,9 +53,12 @@ type Cluster struct {
 	Nodes, Spare []*Node
 	// Hits counts the times that a network fault got in the way of traffic.
 	Hits atomic.Int64
+	// Master is the node that takes the writes. It is nil under Raft, and while one is being replaced.
+	Master atomic.Pointer[Node]
 
 	recorder      *history.Recorder
 	links         map[[2]*Node]*Link
+	nameLinks     []*Link
 	nameServer    *process
 	imagesMounted bool
 	stopMonitors  context.CancelFunc
@@ -108,15 +114,18 @@ func (c *Cluster) Start() (err error) {
 			if from == to {
 				continue
 			}
-			link, err := newLink(c.addr(to.Number, firstLinkPort+from.Number), c.addr(to.Number, peerPort), &c.Hits)
+			link, err := newLink(c.addr(to.Number, firstLinkPort+from.Number), c.addr(to.Number, peerPort), &c.Hits, nil)
 			if err != nil {
 				return err
 			}
 			c.links[[2]*Node{from, to}] = link
 		}
-		if err := c.writeSettings(from); err != nil {
+		if err := errors.Join(c.addNameLink(from), c.writeSettings(from)); err != nil {
 			return err
 		}
+	}
+	if !c.Raft() {
+		c.Master.Store(c.Nodes[0])
 	}
 	settings := filepath.Join(c.Dir, "namesrv.conf")
 	if err := os.WriteFile(settings, []byte(c.nameServerSettings()), 0o644); err != nil {
@@ -150,11 +159,27 @@ func (c *Cluster) addNode(number int) (err error) {
 	if err := errors.Join(os.MkdirAll(node.path("disk"), 0o755), node.SetClock(0)); err != nil {
 		return err
 	}
-	if node.Front, err = newLink(c.addr(number, frontPort), node.Addr(), &c.Hits); err != nil {
+	if node.Front, err = newLink(c.addr(number, frontPort), node.Addr(), &c.Hits, nil); err != nil {
 		return err
 	}
 	if c.OwnDisks {
 		node.Disk, err = newDisk(filepath.Join(c.images(), node.String()), node.path("disk"))
+	}
+	return err
+}
+
+// addNameLink lets a slave find its master through the name server, and still call it through
+// a link of its own: the master's HA port is swapped for that link's, which is as long.
+func (c *Cluster) addNameLink(from *Node) error {
+	if !c.Classic {
+		return nil
+	}
+	direct, linked := fmt.Append(nil, ":", peerPort), fmt.Append(nil, ":", firstLinkPort+from.Number)
+	link, err := newLink(c.addr(from.Number, nameLinkPort), c.NameServer(), &c.Hits, func(reply []byte) []byte {
+		return bytes.ReplaceAll(reply, direct, linked)
+	})
+	if err == nil {
+		c.nameLinks = append(c.nameLinks, link)
 	}
 	return err
 }
@@ -184,9 +209,13 @@ func (c *Cluster) Heal() (err error) {
 
 // Admin runs a keelmq command, such as `member add`, through a node.
 func (c *Cluster) Admin(ctx context.Context, through *Node, timeout time.Duration, args ...string) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout+5*time.Second)
-	defer cancel()
 	args = append(args, "--broker", through.Addr(), "--timeout", fmt.Sprintf("%.0f", timeout.Seconds()))
+	return c.keelmq(ctx, timeout+5*time.Second, args...)
+}
+
+func (c *Cluster) keelmq(ctx context.Context, limit time.Duration, args ...string) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 	if output, err := exec.CommandContext(ctx, c.Binary, args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("keelmq %v: %w: %s", args, err, output)
 	}
@@ -196,6 +225,7 @@ func (c *Cluster) Admin(ctx context.Context, through *Node, timeout time.Duratio
 // Close ends every process, records the panics in their logs, and gives the disks back.
 // Each node's files are left in the folder `store` beside its log.
 func (c *Cluster) Close() (err error) {
+	c.Master.Store(nil)
 	c.stopMonitors()
 	c.monitors.Wait()
 	for _, node := range c.all() {
@@ -208,6 +238,9 @@ func (c *Cluster) Close() (err error) {
 	Kill(c.all()...)
 	c.nameServer.end(syscall.SIGKILL)
 	for _, link := range c.links {
+		link.close()
+	}
+	for _, link := range c.nameLinks {
 		link.close()
 	}
 	logs := []string{filepath.Join(c.Dir, "namesrv.log")}

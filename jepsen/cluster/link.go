@@ -26,6 +26,8 @@ type Link struct {
 	target   string
 	// hits counts the times that a rule got in the way of traffic.
 	hits *atomic.Int64
+	// edit, if set, changes each piece of a reply.
+	edit func([]byte) []byte
 
 	lock    sync.Mutex
 	changed *sync.Cond
@@ -33,12 +35,12 @@ type Link struct {
 	open    map[net.Conn]bool
 }
 
-func newLink(addr, target string, hits *atomic.Int64) (*Link, error) {
+func newLink(addr, target string, hits *atomic.Int64, edit func([]byte) []byte) (*Link, error) {
 	listener, err := net.Listen("tcp", addr)
 	if err != nil {
 		return nil, err
 	}
-	link := &Link{listener: listener, target: target, hits: hits, open: map[net.Conn]bool{}}
+	link := &Link{listener: listener, target: target, hits: hits, edit: edit, open: map[net.Conn]bool{}}
 	link.changed = sync.NewCond(&link.lock)
 	go func() {
 		for {
@@ -106,7 +108,11 @@ func (l *Link) pump(from, to net.Conn, replies bool) {
 		if !l.admit(replies) || err != nil {
 			return
 		}
-		if _, err := to.Write(buffer[:count]); err != nil {
+		piece := buffer[:count]
+		if replies && l.edit != nil {
+			piece = l.edit(piece)
+		}
+		if _, err := to.Write(piece); err != nil {
 			return
 		}
 	}

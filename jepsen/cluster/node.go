@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,8 +17,9 @@ import (
 )
 
 const (
-	restartPause  = 300 * time.Millisecond
-	statusTimeout = 500 * time.Millisecond
+	restartPause   = 300 * time.Millisecond
+	statusTimeout  = 500 * time.Millisecond
+	commandTimeout = time.Minute
 )
 
 // Node is one broker. Between Start and Kill or Terminate it is supervised: if it exits,
@@ -94,6 +96,7 @@ func (n *Node) supervise(child *process, logStart int64) {
 	if !unasked {
 		return
 	}
+	n.noteDeath(n.cluster.recorder.Now())
 	n.Exits.Add(1)
 	// An exit for a good reason has a status that says so, and is not a signal.
 	if !n.MayExit.Load() || child.state.ExitCode() <= 0 {
@@ -106,6 +109,12 @@ func (n *Node) supervise(child *process, logStart int64) {
 	defer n.lock.Unlock()
 	if err := n.launch(); err != nil {
 		n.cluster.recorder.AddIncident(history.Crash, "%v cannot be started: %v", n, err)
+	}
+}
+
+func (n *Node) noteDeath(since time.Duration) {
+	if recorder := n.cluster.recorder; n.cluster.Master.Load() == n {
+		recorder.AddSetback(history.Setback{Cause: history.Death, Node: n.Number, Since: since, Until: recorder.Now()})
 	}
 }
 
@@ -122,17 +131,36 @@ func (n *Node) release() *process {
 
 // Kill ends the nodes at the same moment, and returns whether all had been running.
 func Kill(nodes ...*Node) bool {
-	var victims []*process
+	victims := map[*Node]*process{}
+	var since time.Duration
 	for _, node := range nodes {
 		if child := node.release(); child != nil {
+			since, victims[node] = node.cluster.recorder.Now(), child
 			child.Kill()
-			victims = append(victims, child)
 		}
 	}
-	for _, child := range victims {
+	for node, child := range victims {
 		<-child.ended
+		node.noteDeath(since)
 	}
 	return len(victims) == len(nodes)
+}
+
+// CutPower is Disk.CutPower, for a node that has just died.
+func (n *Node) CutPower() (bool, error) {
+	if n.cluster.Master.Load() == n {
+		n.cluster.recorder.BlamePower()
+	}
+	return n.Disk.CutPower()
+}
+
+func (n *Node) Promote(ctx context.Context) error {
+	return n.cluster.keelmq(ctx, commandTimeout, "promote", n.Addr())
+}
+
+// Rejoin sets a stopped node's forked tail aside.
+func (n *Node) Rejoin(ctx context.Context) error {
+	return n.cluster.keelmq(ctx, commandTimeout, "store", "rejoin", "-c", n.path("broker.conf"))
 }
 
 // Terminate asks the node to stop, and returns an error unless it does so cleanly.
@@ -191,14 +219,15 @@ func (n *Node) Status() (history.Status, error) {
 	var body struct{ Table wire.Fields }
 	err = json.Unmarshal(response.Body, &body)
 	return history.Status{
-		Store:    int(store),
-		Role:     body.Table["role"],
-		Leader:   body.Table["leaderId"],
-		Digest:   body.Table["stateDigest"],
-		Term:     body.Table.Number("term"),
-		Applied:  body.Table.Number("appliedIndex"),
-		LogStart: body.Table.Number("commitLogMinOffset"),
-		LogEnd:   body.Table.Number("commitLogMaxOffset"),
+		Store:     int(store),
+		Role:      body.Table["role"],
+		Leader:    body.Table["leaderId"],
+		Digest:    body.Table["stateDigest"],
+		Term:      body.Table.Number("term"),
+		Applied:   body.Table.Number("appliedIndex"),
+		LogStart:  body.Table.Number("commitLogMinOffset"),
+		LogEnd:    body.Table.Number("commitLogMaxOffset"),
+		Following: body.Table["masterConnected"] == "true",
 	}, err
 }
 

@@ -116,6 +116,8 @@ type Status struct {
 	Term, Applied        int64
 	LogStart, LogEnd     int64
 	MemoryBytes, Files   int64
+	// Following is whether a slave is connected to a master.
+	Following bool
 }
 
 // Fault is one turn of the nemesis.
@@ -130,6 +132,8 @@ type Fault struct {
 	// MostClocksRight is whether a majority of the nodes kept the true time meanwhile.
 	MostClocksRight bool
 	Stalls          []Stall
+	// HeldDisk is whether writes or syncs were kept from finishing.
+	HeldDisk bool
 }
 
 // Stall is a short halt of the leader's disk that went as planned, on a machine that kept up.
@@ -138,7 +142,8 @@ type Stall struct {
 	Elected bool
 }
 
-// Outage is a time in which some nodes could not reach a quorum.
+// Outage is a time in which some nodes could not reach a quorum, or had to refuse sends for want
+// of a master or a slave.
 type Outage struct {
 	Nodes      []int
 	Start, End time.Duration
@@ -164,6 +169,7 @@ type History struct {
 	Ops       []*Op
 	Faults    []Fault
 	Outages   []Outage
+	Setbacks  []Setback
 	Incidents []Incident
 	// Stopped is when the producers stopped. Consumers then waited for all that was due by then.
 	Stopped time.Duration

@@ -117,6 +117,19 @@ func (r *Recorder) AddOutage(outage Outage) {
 	r.history.Outages = append(r.history.Outages, outage)
 }
 
+func (r *Recorder) AddSetback(setback Setback) {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	r.history.Setbacks = append(r.history.Setbacks, setback)
+}
+
+// BlamePower turns the last setback, a death, into a power cut.
+func (r *Recorder) BlamePower() {
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	r.history.Setbacks[len(r.history.Setbacks)-1].Cause = PowerCut
+}
+
 func (r *Recorder) AddIncident(class Class, format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
 	r.Note(string(class), text)

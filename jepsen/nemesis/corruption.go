@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	segments = "commitlog/*.log"
+	segmentHeaderBytes = 64
 	// refusalTime is how long a node may be `joining` before it counts as waiting to be replaced.
 	refusalTime = 3 * time.Second
 )
@@ -24,6 +24,19 @@ func files(of node, pattern string) []string {
 	return slices.DeleteFunc(paths, func(path string) bool {
 		info, err := os.Stat(path)
 		return err != nil || info.Size() == 0
+	})
+}
+
+// dataLength leaves out the zeros with which a file may have been prepared.
+func dataLength(content []byte) int {
+	return len(bytes.TrimRight(content, "\x00"))
+}
+
+// segments returns the files of the log that hold entries, oldest first.
+func segments(of node) []string {
+	return slices.DeleteFunc(files(of, "commitlog/*.log"), func(path string) bool {
+		content, _ := os.ReadFile(path)
+		return dataLength(content) <= segmentHeaderBytes
 	})
 }
 
@@ -46,7 +59,7 @@ func (t *turn) damage(victim node, path string) {
 			return err
 		}
 		content, name := slices.Clone(original), path[len(victim.Store)+1:]
-		at := t.random.IntN(max(1, len(bytes.TrimRight(content, "\x00"))))
+		at := t.random.IntN(max(1, dataLength(content)))
 		block := content[at:min(at+4096, len(content))]
 		switch t.random.IntN(5) {
 		case 0:
@@ -56,7 +69,7 @@ func (t *turn) damage(victim node, path string) {
 			t.note("zero %d bytes at %d of %s", len(block), at, name)
 			clear(block)
 		case 2:
-			other := t.random.IntN(len(content) - len(block) + 1)
+			other := t.random.IntN(1 + min(dataLength(content), len(content)-len(block)))
 			t.note("swap %d bytes at %d and %d of %s", len(block), at, other, name)
 			copy(block, original[other:])
 			copy(content[other:], original[at:at+len(block)])
@@ -98,12 +111,12 @@ func (t *turn) startOrReplace(victim node) {
 func corruptLog(t *turn) {
 	victim := t.one()
 	stale := map[string][]byte{}
-	if paths := files(victim, segments); len(paths) > 0 && t.chance(6) {
+	if paths := segments(victim); len(paths) > 0 && t.chance(6) {
 		stale[paths[len(paths)-1]], _ = os.ReadFile(paths[len(paths)-1])
 		t.hold(300, 1000)
 	}
 	t.kill(victim)
-	paths := files(victim, segments)
+	paths := segments(victim)
 	if len(paths) == 0 {
 		return
 	}
@@ -149,12 +162,12 @@ func corruptIdentity(t *turn) {
 
 func bitRot(t *turn) {
 	victim := t.one()
-	t.within(t.Patience, func() bool { return len(files(victim, segments)) > 2 })
+	t.within(t.Patience, func() bool { return len(segments(victim)) > 2 })
 	// After a restart, the node has to go to its disk for what it had in memory.
 	t.kill(victim)
 	t.start(victim)
 	t.awaitCatchUp(t.nodes)
-	paths := files(victim, segments)
+	paths := segments(victim)
 	flipped := 0
 	for _, path := range paths[:max(0, len(paths)-1)] {
 		// The oldest is the least likely to be in memory still.
@@ -183,7 +196,7 @@ func (t *turn) flipInBody(path string) (bool, error) {
 	}
 	defer file.Close()
 	content, _ := os.ReadFile(path)
-	from := t.random.IntN(1 + len(content)/2)
+	from := t.random.IntN(1 + dataLength(content)/2)
 	at := bytes.Index(content[from:], []byte(workload.BodyMarker))
 	if at < 0 {
 		return false, nil

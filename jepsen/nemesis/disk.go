@@ -14,7 +14,7 @@ func (t *turn) cutPower(victims ...node) (bit bool) {
 	t.note("cut their power")
 	for _, victim := range victims {
 		t.do(func() error {
-			dropped, err := victim.Disk.CutPower()
+			dropped, err := victim.CutPower()
 			bit = bit || dropped
 			return err
 		})
@@ -66,6 +66,7 @@ func ioError(t *turn) {
 }
 
 func slowSync(t *turn) {
+	t.fault.HeldDisk = true
 	t.tamper(t.one(), "fdatasync", fmt.Sprint("delay_enter=", pick(t, 20_000, 100_000, 250_000)))
 	t.hold(800, 1500)
 	t.awaitService(t.nodes)
@@ -75,10 +76,16 @@ func hungDisk(t *turn) {
 	victim := t.one()
 	victim.MayExit.Store(true)
 	t.note("freeze the disk of %v", victim)
+	t.fault.HeldDisk = true
 	t.do(victim.Disk.Freeze)
 	t.hold(800, 1500)
 	t.fault.Bit = t.within(biteTime, victim.WaitsForDisk)
-	t.outlast(nodes{victim})
+	if t.Cluster.Pool {
+		// A slave may go on confirming from its memory.
+		t.awaitService(t.others(victim))
+	} else {
+		t.outlast(nodes{victim})
+	}
 }
 
 func fullDisk(t *turn) {
@@ -88,7 +95,7 @@ func fullDisk(t *turn) {
 	}
 	since := t.Recorder.Now()
 	t.fault.Bit = t.within(biteTime, func() bool {
-		return every(t.nodes, func(member node) bool { return t.Recorder.RefusedForSpace(member.Number, since) })
+		return every(t.writers(t.nodes), func(member node) bool { return t.Recorder.RefusedForSpace(member.Number, since) })
 	})
 	victim := t.one()
 	t.kill(victim)
@@ -102,6 +109,7 @@ func noSpace(t *turn) {
 	exits, since := victim.Exits.Load(), t.Recorder.Now()
 	logged := victim.WatchLog()
 	t.note("fill the disk of %v", victim)
+	t.fault.HeldDisk = true
 	t.fault.Bit = t.within(biteTime, func() bool {
 		// Retention keeps freeing a little.
 		t.do(func() error { return victim.Disk.Fill(0) })

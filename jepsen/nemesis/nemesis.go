@@ -45,6 +45,9 @@ const attempts = 3
 
 // Run deals the faults from a deck that the seed shuffles, again and again.
 func (n *Nemesis) Run(ctx context.Context, schedule Schedule) error {
+	if err := n.secureTopics(ctx); err != nil {
+		return err
+	}
 	end := n.Recorder.Now() + schedule.Duration
 	random := rand.New(rand.NewPCG(schedule.Seed, 0))
 	if len(schedule.Faults) == 0 {
@@ -71,6 +74,18 @@ func (n *Nemesis) Run(ctx context.Context, schedule Schedule) error {
 	return ctx.Err()
 }
 
+// secureTopics stops the master cleanly once, lest the first fault take the topics.
+func (n *Nemesis) secureTopics(ctx context.Context) error {
+	t := n.turn(ctx, nil)
+	if n.Cluster.MayGoBack() {
+		t.fault.Name = "the first restart"
+		t.demand(func() error { return t.master.Terminate(n.Patience) })
+		t.start(t.master)
+		t.awaitRecovery()
+	}
+	return t.err
+}
+
 func (n *Nemesis) inject(ctx context.Context, fault Fault, random *rand.Rand) (bool, error) {
 	t := n.turn(ctx, random)
 	t.hold(300, 900)
@@ -82,6 +97,10 @@ func (n *Nemesis) inject(ctx context.Context, fault Fault, random *rand.Rand) (b
 	n.Recorder.Note("stop-"+fault.Name, "")
 	t.awaitRecovery()
 	t.fault.Recovered = n.Recorder.Now()
+	if n.Cluster.MayGoBack() {
+		// Shows what is left, before retention takes it.
+		t.readAll(t.master)
+	}
 	for _, node := range n.Cluster.Nodes {
 		node.MayExit.Store(node.MayExit.Load() && t.err != nil)
 	}

@@ -8,10 +8,10 @@ import (
 )
 
 // outlast holds a fault that has put some nodes out of action. The rest must serve if they
-// are a majority, and must not if they are not.
+// suffice, and must not if they do not.
 func (t *turn) outlast(victims nodes) {
 	rest := t.others(victims...)
-	if 2*len(rest) > len(t.nodes) {
+	if t.suffice(rest) {
 		t.awaitService(rest)
 		t.hold(100, 800)
 	} else {

@@ -25,13 +25,15 @@ type turn struct {
 	ctx    context.Context
 	random *rand.Rand
 	nodes  nodes
+	// master is nil under Raft.
+	master node
 	fault  history.Fault
 	notes  []string
 	err    error
 }
 
 func (n *Nemesis) turn(ctx context.Context, random *rand.Rand) *turn {
-	return &turn{Nemesis: n, ctx: ctx, random: random, nodes: n.Cluster.Nodes}
+	return &turn{Nemesis: n, ctx: ctx, random: random, nodes: n.Cluster.Nodes, master: n.Cluster.Master.Load()}
 }
 
 func (t *turn) going() bool {
@@ -119,11 +121,25 @@ func every(group nodes, holds func(node) bool) bool {
 	return !slices.ContainsFunc(group, func(member node) bool { return !holds(member) })
 }
 
-// awaitService demands that each node acknowledge a new send, if together they are a majority.
+// writers leaves the slaves out of a group.
+func (t *turn) writers(group nodes) nodes {
+	return slices.DeleteFunc(slices.Clone(group), func(member node) bool { return t.Cluster.Classic && member != t.master })
+}
+
+// suffice is whether these nodes can acknowledge a send without the others.
+func (t *turn) suffice(group nodes) bool {
+	if t.Cluster.Classic {
+		return slices.Contains(group, t.master) && (len(group) > 1 || !t.Cluster.SyncMaster)
+	}
+	return 2*len(group) > len(t.nodes)
+}
+
+// awaitService demands that each node but a slave acknowledge a new send, if together they suffice.
 func (t *turn) awaitService(group nodes) {
-	if 2*len(group) <= len(t.nodes) {
+	if !t.suffice(group) {
 		return
 	}
+	group = t.writers(group)
 	since := t.Recorder.Now()
 	t.await(fmt.Sprintf("%v to acknowledge a send", group), func() bool {
 		return every(group, func(member node) bool { return t.Recorder.Acknowledged(member.Number, since) })
@@ -134,7 +150,7 @@ func (t *turn) awaitService(group nodes) {
 func leaderOf(group nodes) (leader node, its history.Status) {
 	for _, member := range group {
 		status, err := member.Status()
-		if err == nil && (status.Role == "leader" || status.Role == "single") && status.Term >= its.Term {
+		if err == nil && slices.Contains([]string{"leader", "master", "single"}, status.Role) && status.Term >= its.Term {
 			leader, its = member, status
 		}
 	}
@@ -155,7 +171,8 @@ func (t *turn) awaitCatchUp(group nodes) {
 	t.await(fmt.Sprintf("%v to catch up", group), func() bool {
 		return every(group, func(member node) bool {
 			status, err := member.Status()
-			return err == nil && status.Role != "joining" && status.Role != "candidate" && status.Applied >= goal.Applied
+			adrift := status.Role == "joining" || status.Role == "candidate" || status.Role == "slave" && !status.Following
+			return err == nil && !adrift && status.Applied >= goal.Applied
 		})
 	})
 }

@@ -28,7 +28,7 @@ func (w *Workloads) startQueue(ctx context.Context, node int) {
 	queues := queuesOf(strictTopic)
 	// The senders share a connection, so their requests overlap as asynchronous sends do.
 	senders := min(max(6, w.Rate/100), 256)
-	interval := time.Second * time.Duration(senders*len(w.Addrs)) / time.Duration(w.Rate)
+	interval := time.Second * time.Duration(senders*w.Writers) / time.Duration(w.Rate)
 	shared := &wire.Client{Addr: w.Addrs[node]}
 	for range senders {
 		c := w.client(node)
@@ -153,8 +153,8 @@ func (w *Workloads) ClockLead(node int) time.Duration {
 }
 
 // Drain writes to the plain queues, and then reads every queue from its start on every replica.
-func (w *Workloads) Drain(ctx context.Context) {
-	writer := w.client(0)
+func (w *Workloads) Drain(ctx context.Context, through int) {
+	writer := w.client(through)
 	defer writer.wire.Close()
 	ends := map[queue]int64{}
 	for _, to := range w.queues {

@@ -57,6 +57,8 @@ type Options struct {
 	Seed       uint64
 	// Rate is the sends a second that the queue workload aims at, over all nodes.
 	Rate int
+	// Writers is how many of the nodes take sends at a time.
+	Writers int
 	// Patience is how long a healthy cluster may keep a client waiting.
 	Patience  time.Duration
 	Retention time.Duration
