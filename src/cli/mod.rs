@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output; logs, notices and errors to standard error.
 
+mod bench;
 mod cluster;
 mod consume;
 mod daemon;
@@ -27,6 +28,7 @@ Examples:
   keelmq produce -t demo hello    send a message
   keelmq consume -t demo          read it back
   keelmq status                   see which broker leads
+  keelmq bench                    measure it under load
 
 RUST_LOG sets the log level, as in RUST_LOG=debug."
 )]
@@ -49,6 +51,8 @@ enum Action {
     Consume(consume::Args),
     /// Show each broker group's nodes and their roles
     Status(status::Args),
+    /// Measure rate and latency under load, and check that nothing acknowledged is lost
+    Bench(bench::Args),
     /// List, add, remove or replace a Raft group's nodes
     #[command(subcommand)]
     Member(member::MemberAction),
@@ -91,6 +95,7 @@ fn run(action: Action) -> anyhow::Result<()> {
             Action::Produce(args) => produce::run(args).await,
             Action::Consume(args) => unless_reader_left(consume::run(args).await),
             Action::Status(args) => status::run(args).await,
+            Action::Bench(args) => bench::run(args).await,
             Action::Member(action) => member::member(action).await,
             Action::Leader(action) => member::leader(action).await,
             Action::Promote(args) => member::promote(args).await,

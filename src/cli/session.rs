@@ -21,7 +21,7 @@ use crate::remoting::{Client, ClientError};
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct SessionArgs {
     /// Name servers as host:port, separated by ";"
     #[arg(short, long, value_name = "ADDRS", env = "NAMESRV_ADDR", default_value = "127.0.0.1:9876", value_parser = parse_addrs)]
@@ -50,7 +50,7 @@ fn parse_addrs(text: &str) -> Result<Addrs, String> {
     Ok(addrs)
 }
 
-fn parse_seconds(text: &str) -> anyhow::Result<Duration> {
+pub fn parse_seconds(text: &str) -> anyhow::Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
