@@ -1,4 +1,4 @@
-//! What was acknowledged, in about two bits a message.
+//! What was acknowledged, in a few bits a message.
 //!
 //! A block of queue offsets keeps which of them were acknowledged, and a sum of hashes of offset
 //! and stamp. Reading a message back subtracts its hash, so only the same messages at the same

@@ -266,6 +266,10 @@ impl Network {
             let (now, mut rest) = (self.clock.now(), &link.inbox[..]);
             loop {
                 match Response::take(&mut rest) {
+                    // It answers no request: the broker is turning the connection away.
+                    Ok(Some(response)) if response.opaque < 0 => {
+                        break 'reading response.describe();
+                    }
                     Ok(Some(response)) => receive(id, &response, now)?,
                     Ok(None) => break,
                     Err(fault) => break 'reading fault.to_string(),

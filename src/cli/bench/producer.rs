@@ -12,7 +12,6 @@ use super::network::{LinkId, Network};
 use super::payload::{Head, Payload, Stamp};
 use super::response::Response;
 use super::tally::{Fault, NEVER, Nanos, SECOND, Tally};
-use crate::protocol::clip;
 use crate::protocol::codes::response;
 
 const CLOSED_LOOP_IN_FLIGHT: u32 = 1024;
@@ -207,11 +206,11 @@ impl<'a> Producer<'a> {
     }
 
     fn refused(&mut self, link: LinkId, answer: &Response, now: Nanos) -> anyhow::Result<()> {
-        let describe = || format!("code {}, {:?}", answer.code, clip(&answer.remark));
         if answer.code == response::MESSAGE_ILLEGAL {
-            bail!("the broker takes no such messages: {}", describe());
+            bail!("the broker takes no such messages: {}", answer.describe());
         }
-        self.refusal.get_or_insert_with(|| (link, describe()));
+        self.refusal
+            .get_or_insert_with(|| (link, answer.describe()));
         self.tally
             .fail(now, Fault::Code(answer.code), self.payload.batch);
         // To pause for a broker that sheds load would understate its rate.

@@ -16,7 +16,7 @@ use super::response::Response;
 use super::tally::{Fault, Nanos, SECOND, Tally};
 use crate::protocol::codes::{request, response};
 use crate::protocol::message::record::{self, Record};
-use crate::protocol::{Command, Encoding, clip};
+use crate::protocol::{Command, Encoding};
 
 /// The end of a cursor that follows its queue.
 pub const ENDLESS: u64 = u64::MAX;
@@ -178,8 +178,8 @@ impl<'a> Reader<'a> {
             Some(next),
         ) = (answer.code, answer.offset)
         else {
-            let describe = || format!("code {}, {:?}", answer.code, clip(&answer.remark));
-            self.refusal.get_or_insert_with(|| (link, describe()));
+            self.refusal
+                .get_or_insert_with(|| (link, answer.describe()));
             self.fail(index, now, Fault::Code(answer.code));
             return Ok(());
         };

@@ -8,15 +8,15 @@ use anyhow::{Context, ensure};
 use bytes::Buf;
 use serde::Deserialize;
 
-use crate::protocol::Command;
 use crate::protocol::frame::MAX_FRAME_BYTES;
+use crate::protocol::{Command, clip};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Response<'a> {
     pub code: i32,
     pub opaque: i32,
     flag: i32,
-    pub remark: Cow<'a, str>,
+    remark: Cow<'a, str>,
     /// A send's `queueOffset`, or a pull's `nextBeginOffset`.
     pub offset: Option<u64>,
     pub body: &'a [u8],
@@ -55,6 +55,10 @@ impl<'a> Response<'a> {
             }
         }
         Ok(None)
+    }
+
+    pub fn describe(&self) -> String {
+        format!("code {}, {:?}", self.code, clip(&self.remark))
     }
 
     fn parse(mut frame: &'a [u8]) -> Option<Self> {
