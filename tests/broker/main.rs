@@ -10,6 +10,7 @@ mod support;
 mod bad_frames;
 mod bad_requests;
 mod batches;
+mod bench;
 mod classic;
 mod commands;
 mod consumers;
