@@ -296,6 +296,9 @@ fn unreadable_and_ambiguous_values_are_refused() {
 fn a_path_is_resolved_as_meant_or_refused() {
     broker("storePathRootDir=~/mq/").sets("storePathCommitLog=/HOME/mq/commitlog");
     broker("storePathRootDir=./my data").sets("storePathRootDir=/HOME/my data");
+    broker("storePathCommitLog=/a/ , ~/b;/a").sets("storePathCommitLog=/a,/HOME/b");
+    broker("storePathCommitLog=/a\nreadOnlyCommitLogStorePaths=/a/")
+        .refuses("2: readOnlyCommitLogStorePaths", "not read-only");
     assert_each_refused(&[
         (r"storePathRootDir=D:\mq\store", "forward slashes"),
         (r"storePathRootDir=D:\\mq\\store", "forward slashes"),
@@ -309,7 +312,9 @@ fn a_path_is_resolved_as_meant_or_refused() {
         ("storePathRootDir=%APPDATA%/store", "not expanded"),
         ("storePathRootDir=~mq/store", "full path"),
         ("storePathRootDir=", "expected a path"),
-        ("storePathCommitLog=/a,/b", "unsupported"),
+        ("storePathRootDir=/a,/b", "unsupported"),
+        ("storePathCommitLog=/a,D:/mq", "drive letter"),
+        ("storePathCommitLog=,", "needs a path"),
     ]);
 }
 

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::catalog::group_field;
 use super::clients::Alias;
 use super::consumers::{Member, Subscription};
+use super::lanes::Lane;
 use super::{Broker, Handled, answer, bad_name, invalid};
 use crate::protocol::body::{
     ConsumerData, ConsumerIdList, HeartbeatData, MessageModel, SubscriptionData,
@@ -79,7 +80,8 @@ impl Broker {
             }
             Ok(Command::success())
         };
-        self.answer_later(request.body.len(), reply, create).await;
+        self.answer_later(Lane::Heartbeats, request.body.len(), reply, create)
+            .await;
     }
 
     fn join_groups(

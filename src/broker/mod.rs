@@ -7,11 +7,14 @@
 mod catalog;
 mod clients;
 mod clock;
+mod cold;
 mod committer;
 mod consumers;
+mod fetching;
 mod filters;
 mod groups;
 mod heartbeat;
+mod lanes;
 mod lifecycle;
 mod locks;
 mod lookup;
@@ -36,6 +39,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
@@ -44,12 +48,15 @@ pub use self::slave_offsets::SlaveOffsets;
 
 use self::clients::Clients;
 use self::clock::GroupTime;
+use self::cold::ColdReads;
 use self::committer::Committer;
 use self::consumers::Consumers;
+use self::fetching::Fetches;
+use self::lanes::{Lane, Lanes};
 use self::lookup::Lookups;
 use self::registration::Registrar;
 use self::stats::Stats;
-use crate::config::BrokerConfig;
+use crate::config::{BrokerConfig, Mode};
 use crate::env::Clock;
 use crate::hook::Hook;
 use crate::protocol::codes::{request, response};
@@ -59,10 +66,8 @@ use crate::remoting::{Connection, ConnectionId, Handler, Reply};
 use crate::replication::{Batcher, BatcherOptions, Census, Replicator, Role, WriteError};
 use crate::state::{KeyIndex, Machine, Refused};
 
-/// For requests other than sends and pulls, which have bounds of their own.
-const CONTROL_BUDGET_BYTES: usize = 64 << 20;
-/// A task, and the share of a read buffer that its request keeps alive.
-const CONTROL_OVERHEAD_BYTES: usize = 16 << 10;
+/// Lets the log report an overdue sync before the batcher gives up on the entry.
+const SYNC_TIMEOUT_MARGIN: Duration = Duration::from_secs(1);
 
 /// Bounds the memory of stored messages that are read in order to be written again.
 const MAX_CONCURRENT_COPIES: usize = 32;
@@ -102,7 +107,9 @@ pub struct Broker {
     stats: Stats,
     pulls: pull::Limits,
     lookups: Lookups,
-    control_budget: Arc<Semaphore>,
+    lanes: Lanes,
+    fetches: Fetches,
+    cold: ColdReads,
     census: watch::Receiver<Census>,
     role: watch::Receiver<Role>,
     connections: AtomicUsize,
@@ -125,7 +132,13 @@ impl Broker {
         } = parts;
         let options = BatcherOptions {
             max_pending_bytes: config.max_pending_write_bytes,
+            max_queued: config.max_queued_sends,
+            max_queue_time: config.shed_after(config.send_queue_time),
             leader_wait: config.leader_wait,
+            log_wait: match config.mode {
+                Mode::Raft(_) => Duration::ZERO,
+                _ => config.sync_timeout + SYNC_TIMEOUT_MARGIN,
+            },
         };
         let broker = Arc::new(Self {
             store_host,
@@ -148,9 +161,11 @@ impl Broker {
             copies: Semaphore::new(MAX_CONCURRENT_COPIES),
             stats: Stats::default(),
             registrar: Registrar::new(&config.namesrv_addrs),
-            pulls: pull::Limits::default(),
+            pulls: pull::Limits::new(&config),
             lookups: Lookups::new(keys),
-            control_budget: Arc::new(Semaphore::new(CONTROL_BUDGET_BYTES)),
+            lanes: Lanes::new(&config),
+            fetches: Fetches::default(),
+            cold: ColdReads::default(),
             stopping,
             config,
         });
@@ -221,8 +236,11 @@ impl Broker {
             request::GET_TOPIC_STATS_INFO => self.topic_stats(request).await,
             request::GET_CONSUME_STATS => self.consume_stats(request).await,
             request::VIEW_BROKER_STATS_DATA => self.stats_data(request),
+            request::UPDATE_COLD_DATA_FLOW_CTR_CONFIG => self.put_cold_thresholds(request),
+            request::REMOVE_COLD_DATA_FLOW_CTR_CONFIG => self.remove_cold_threshold(request),
+            request::GET_COLD_DATA_FLOW_CTR_INFO => Ok(self.cold_report()),
             request::MANAGE_GROUP => self.manage_group(request).await,
-            request::GET_BROKER_RUNTIME_INFO => Ok(self.runtime_info()),
+
             other => Err(Refusal::new(
                 response::REQUEST_CODE_NOT_SUPPORTED,
                 format!("request code {other} is not supported by keelmq"),
@@ -233,24 +251,36 @@ impl Broker {
     /// Answers from another task, so that the connection's later requests do not wait.
     async fn answer_later(
         &self,
+        lane: Lane,
         request_bytes: usize,
         reply: Reply,
         work: impl Future<Output = Handled> + Send + 'static,
     ) {
-        self.run_later(request_bytes, async { answer(reply, work.await) })
-            .await;
+        match self.lanes.enter(lane, request_bytes).await {
+            Ok(permit) => drop(tokio::spawn(async move {
+                answer(reply, work.await);
+                drop(permit);
+            })),
+            Err(refusal) => answer(reply, Err(refusal)),
+        }
     }
 
-    async fn run_later(
-        &self,
-        request_bytes: usize,
-        work: impl Future<Output = ()> + Send + 'static,
-    ) {
-        let cost = (request_bytes + CONTROL_OVERHEAD_BYTES) as u32;
-        let permit = self.control_budget.clone().acquire_many_owned(cost).await;
+    async fn control_later(self: &Arc<Self>, request: Command, reply: Reply) {
+        let header_bytes = (request.fields.iter()).map(|(key, value)| key.len() + value.len());
+        let size = request.body.len() + header_bytes.sum::<usize>();
+        let (permit, broker) = (
+            self.lanes.enter(Lane::of(request.code), size).await,
+            self.clone(),
+        );
         tokio::spawn(async move {
-            work.await;
-            drop(permit);
+            let handled = match permit {
+                Ok(_permit) => broker.control(&request, reply.connection()).await,
+                Err(refusal) => Err(refusal),
+            };
+            match handled {
+                Err(_) if retries::misreads_refusal(&request) => reply.withhold(),
+                handled => answer(reply, handled),
+            }
         });
     }
 }
@@ -274,21 +304,9 @@ impl Handler for Broker {
                 let handled = self.unregister(&request, reply.connection());
                 answer(reply, handled);
             }
-            _ => {
-                let header_bytes = request
-                    .fields
-                    .iter()
-                    .map(|(key, value)| key.len() + value.len());
-                let size = request.body.len() + header_bytes.sum::<usize>();
-                let broker = self.clone();
-                let work = async move {
-                    match broker.control(&request, reply.connection()).await {
-                        Err(_) if retries::misreads_refusal(&request) => reply.withhold(),
-                        handled => answer(reply, handled),
-                    }
-                };
-                self.run_later(size, work).await;
-            }
+            // It takes no room, so an operator can look in on an overloaded node.
+            request::GET_BROKER_RUNTIME_INFO => reply.send(self.runtime_info()),
+            _ => self.control_later(request, reply).await,
         }
     }
 
@@ -309,7 +327,7 @@ impl From<WriteError> for Refusal {
         let code = match error {
             WriteError::Busy(_) => response::SYSTEM_BUSY,
             WriteError::Unavailable(_) => response::SERVICE_NOT_AVAILABLE,
-            WriteError::Unknown(_) => response::SYSTEM_ERROR,
+            WriteError::Unknown(_) | WriteError::Unsynced(_) => response::SYSTEM_ERROR,
         };
         Self::new(code, error.to_string())
     }

@@ -1,6 +1,7 @@
 //! Requests about offsets: a group's progress, and a queue's bounds and times.
 
 use super::catalog::{FoundQueue, QueueName, group_field};
+use super::lanes::Lane;
 use super::{Broker, Handled, answer, invalid, unreadable};
 use crate::protocol::codes::{request, response};
 use crate::protocol::{Command, Refusal, clip};
@@ -33,7 +34,7 @@ impl Broker {
             Ok(None) => {}
             Ok(Some(committed)) => {
                 let work = async { committed.await.map(|()| Command::success()) };
-                self.answer_later(0, reply, work).await;
+                self.answer_later(Lane::Clients, 0, reply, work).await;
             }
             Err(refusal) => answer(reply, Err(refusal)),
         }

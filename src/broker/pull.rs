@@ -8,21 +8,22 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::catalog::{FoundQueue, QueueName, find_topic, group_field};
+use super::fetching::Unfetched;
 use super::filters::no_classes;
+use super::lanes::busy;
 use super::reset::Reading;
 use super::{Broker, Handled, answer, forbidden, unreadable};
+use crate::config::BrokerConfig;
 use crate::hook::Message;
 use crate::protocol::codes::response;
 use crate::protocol::message::{names, record};
 use crate::protocol::{Command, Refusal, perm};
 use crate::remoting::{Connection, Reply};
-use crate::state::{Fetch, Filter, Image, Refused};
+use crate::state::{Fetch, Fetched, Filter, Image, Refused};
+use crate::store::log::{Position, Reach};
 
-const MAX_OPEN_PULLS: usize = 100_000;
 /// For the filters that open pulls brought with them: 64 MiB.
 const MAX_FILTER_WEIGHT: usize = 1 << 18;
-/// Bounds the memory of responses that are being built.
-const MAX_CONCURRENT_FETCHES: usize = 16;
 const MAX_HOLD: Duration = Duration::from_secs(120);
 /// Keeps a consumer that cannot be steered away from spinning.
 const HOLD_WHILE_LEAVING: Duration = Duration::from_millis(100);
@@ -37,15 +38,18 @@ mod flag {
 pub struct Limits {
     open: Arc<Semaphore>,
     filters: Arc<Semaphore>,
-    fetches: Semaphore,
+    /// How far behind the log's end a consumer is sent to another replica.
+    far_behind_bytes: u64,
 }
 
-impl Default for Limits {
-    fn default() -> Self {
+impl Limits {
+    pub fn new(config: &BrokerConfig) -> Self {
+        let machine = rustix::system::sysinfo();
+        let memory = machine.totalram * u64::from(machine.mem_unit);
         Self {
-            open: Arc::new(Semaphore::new(MAX_OPEN_PULLS)),
+            open: Arc::new(Semaphore::new(config.max_open_pulls)),
             filters: Arc::new(Semaphore::new(MAX_FILTER_WEIGHT)),
-            fetches: Semaphore::new(MAX_CONCURRENT_FETCHES),
+            far_behind_bytes: memory / 100 * config.memory_percent,
         }
     }
 }
@@ -58,6 +62,8 @@ struct Pull {
     max_bytes: usize,
     /// A missing subscription is reported only if the group and topic exist.
     filter: Result<Arc<Filter>, Refusal>,
+    /// A heartbeat's filter is counted with its subscription instead.
+    own_filter_weight: usize,
     broadcast: bool,
     /// An offset to commit that could not be noted on arrival.
     commit: Option<u64>,
@@ -72,23 +78,17 @@ impl Broker {
             Ok(pull) => pull,
             Err(refusal) => return answer(reply, Err(refusal)),
         };
-        // A heartbeat's filter is shared, and counted with its subscription.
-        let own_filter = pull
-            .filter
-            .as_ref()
-            .ok()
-            .filter(|it| Arc::strong_count(it) == 1);
-        let weight = own_filter.map_or(0, |filter| filter.weight() - 1);
         let permits = (
             self.pulls.open.clone().try_acquire_owned(),
             self.pulls
                 .filters
                 .clone()
-                .try_acquire_many_owned(weight as u32),
+                .try_acquire_many_owned(pull.own_filter_weight as u32),
         );
         let full = match permits {
             (Err(_), _) => Some(format!(
-                "the limit of {MAX_OPEN_PULLS} open pulls is reached"
+                "the limit of {} open pulls is reached (pullThreadPoolQueueCapacity)",
+                self.config.max_open_pulls
             )),
             (_, Err(_)) => {
                 Some("the filters of open pulls have reached their limit of 64 MiB".into())
@@ -139,6 +139,10 @@ impl Broker {
             self.consumers
                 .subscription(group, &queue.topic, connection.id(), version)
         };
+        let own_filter = filter
+            .as_ref()
+            .ok()
+            .filter(|_| flags & flag::HAS_SUBSCRIPTION != 0);
         let asked_hold = fields.optional::<i64>("suspendTimeoutMillis")?.unwrap_or(0);
         let hold = match flags & flag::MAY_HOLD {
             0 => Duration::ZERO,
@@ -156,6 +160,7 @@ impl Broker {
             max_bytes: max_bytes
                 .map_or(usize::MAX, |bytes| bytes as usize)
                 .min(self.config.max_pull_bytes),
+            own_filter_weight: own_filter.map_or(0, |filter| filter.weight() - 1),
             filter,
             broadcast,
             commit: consumed.filter(|_| flags & flag::COMMIT_OFFSET != 0),
@@ -175,18 +180,17 @@ impl Broker {
 
     /// Whether the records are older than what memory is likely to hold, and another replica
     /// should go to its disk for the rest.
-    fn is_far_behind(&self, records: &[u8]) -> bool {
-        if !self.config.slave_reads || self.leaving.is_cancelled() {
-            return false;
-        }
-        let last = record::split(records).flatten().last();
-        let read_to = last.map_or(u64::MAX, |(it, bytes)| {
-            it.physical_offset + bytes.len() as u64
-        });
-        let machine = rustix::system::sysinfo();
-        let memory = machine.totalram * u64::from(machine.mem_unit);
-        self.machine.view().end.position.0.saturating_sub(read_to)
-            > memory / 100 * self.config.memory_percent
+    fn is_far_behind(&self, fetched: &Fetched) -> bool {
+        let lag = |[_, last]: [Position; 2]| self.machine.view().end.position - last;
+        let last_len = || {
+            record::split(&fetched.records)
+                .flatten()
+                .last()
+                .map_or(0, |(_, it)| it.len())
+        };
+        self.config.slave_reads
+            && !self.leaving.is_cancelled()
+            && fetched.positions.map_or(0, lag) > self.pulls.far_behind_bytes + last_len() as u64
     }
 
     async fn serve_pull(&self, pull: Pull, connection: &Connection) -> Handled {
@@ -261,18 +265,34 @@ impl Broker {
                 return Ok(moved(bounds.start, &bounds));
             }
             if offset < bounds.end {
-                let _permit = self.pulls.fetches.acquire().await;
-                let fetched = self.machine.fetch(Fetch {
-                    queue: key,
-                    offsets: offset..bounds.end,
-                    filter,
-                    max_count: pull.max_count,
-                    max_bytes: pull.max_bytes,
-                });
+                let fetched = self.fetch_for(
+                    &pull.group,
+                    Fetch {
+                        reach: Reach::Memory,
+                        queue: key,
+                        offsets: offset..bounds.end,
+                        filter,
+                        max_count: pull.max_count,
+                        max_bytes: pull.max_bytes,
+                    },
+                );
                 let fetched = match fetched.await {
+                    Ok(fetched) => fetched,
                     // Retention took the messages while they were being read.
                     Err(_) if find(&self.machine.view())?.bounds.start > offset => continue,
-                    other => other.map_err(unreadable)?,
+                    Err(Unfetched::Unreadable(error)) => return Err(unreadable(error)),
+                    Err(Unfetched::Overloaded) => {
+                        return Err(busy(
+                            "too many pulls are waiting to read (waitTimeMillsInPullQueue)",
+                        ));
+                    }
+                    Err(Unfetched::Throttled(until)) if until <= pull.hold_until => {
+                        tokio::select! {
+                            () = sleep_until(until) => continue,
+                            () = connection.reading_ended() => return Err(throttled()),
+                        }
+                    }
+                    Err(Unfetched::Throttled(_)) => return Err(throttled()),
                 };
                 offset = fetched.next_offset;
                 if !fetched.records.is_empty() {
@@ -289,7 +309,7 @@ impl Broker {
                         fetched.records.len(),
                     );
                     let mut response = respond(response::SUCCESS, offset, &bounds);
-                    if self.is_far_behind(&fetched.records) {
+                    if self.is_far_behind(&fetched) {
                         response = response.with("suggestWhichBrokerId", group.broker_id_when_slow);
                     }
                     return Ok(response.with_body(self.served(fetched.records)));
@@ -325,6 +345,12 @@ impl Broker {
             return Ok(respond(code, offset, &bounds));
         }
     }
+}
+
+fn throttled() -> Refusal {
+    let remark =
+        "the group has read as much cold data as it may for now (coldDataFlowControlEnable)";
+    Refusal::new(response::SYSTEM_BUSY, remark)
 }
 
 fn readable_queue(image: &Image, group: &str, name: &QueueName) -> Result<FoundQueue, Refusal> {

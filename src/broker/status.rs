@@ -54,6 +54,9 @@ impl Broker {
             ("appliedIndex", index(applied)),
             ("commitLogMinOffset", log.start().position.to_string()),
             ("commitLogMaxOffset", log.end().position.to_string()),
+            ("commitLogWrittenOffset", log.written().to_string()),
+            ("commitLogSyncedOffset", log.synced().to_string()),
+            ("coldReadBytes", self.cold.total_bytes().to_string()),
             ("stateDigest", format!("{digest:016x}")),
         ];
         let table = table

@@ -10,7 +10,7 @@ use super::classic::ClassicConfig;
 use super::kinds::{Choice, FLAG, INT_MAX, Kind, MILLIS, MILLIS_OR_ZERO, Name, Number, SECONDS};
 use super::kinds::{DelayLevels, Hours, HoursOfDay, OrEmpty};
 use super::leftovers::{self, Role};
-use super::path::{LocalPath, under_home};
+use super::path::{LocalPath, LocalPaths, under_home};
 use super::raft::{self, RaftConfig};
 use super::reader::Reader;
 use super::report::{Faults, Loaded};
@@ -57,11 +57,28 @@ settings! {
         register_timeout: Duration = "registerBrokerTimeoutMills", MILLIS, Duration::from_secs(24);
 
         store_root: PathBuf = "storePathRootDir", LocalPath, under_home("store");
-        commit_log_dir: PathBuf = "storePathCommitLog", LocalPath, store_root.join("commitlog");
+        /// At least one is not read-only.
+        log_dirs: Vec<PathBuf> = "storePathCommitLog", LocalPaths, vec![store_root.join("commitlog")];
+        read_only_log_dirs: Vec<PathBuf> = "readOnlyCommitLogStorePaths", LocalPaths, Vec::new();
         segment_bytes: u64 = "mappedFileSizeCommitLog", Number(4096, u64::from(INT_MAX)), 1 << 30;
         /// Always `Sync` under Raft.
         flush: FlushMode = "flushDiskType", FLUSH_MODE, FlushMode::Async;
         flush_interval: Duration = "flushIntervalCommitLog", MILLIS, Duration::from_millis(500);
+        flush_timed: bool = "flushCommitLogTimed", FLAG, true;
+        flush_least_pages: u32 = "flushCommitLogLeastPages", Number(0, INT_MAX), 4;
+        flush_thorough_interval: Duration =
+            "flushCommitLogThoroughInterval", MILLIS_OR_ZERO, Duration::from_secs(10);
+        sync_timeout: Duration = "syncFlushTimeout", MILLIS, Duration::from_secs(5);
+        /// Only under `Async`.
+        pooled: bool = "transientStorePoolEnable", FLAG, false;
+        pool_buffers: u64 = "transientStorePoolSize", Number(1, 1024), 5;
+        fail_without_buffer: bool = "fastFailIfNoBufferInStorePool", FLAG, false;
+        commit_interval: Duration = "commitIntervalCommitLog", MILLIS, Duration::from_millis(200);
+        commit_least_pages: u32 = "commitCommitLogLeastPages", Number(0, INT_MAX), 4;
+        commit_thorough_interval: Duration =
+            "commitCommitLogThoroughInterval", MILLIS_OR_ZERO, Duration::from_millis(200);
+        warm_segments: bool = "warmMapedFileEnable", FLAG, false;
+        warm_step_pages: u32 = "flushLeastPagesWhenWarmMapedFile", Number(1, INT_MAX), 4096;
         checkpoint_interval: Duration = "checkpointIntervalMillis", MILLIS, Duration::from_secs(30);
         checkpoint_bytes: u64 = "checkpointIntervalBytes", Number(1, 1 << 40), 256 << 20;
 
@@ -97,6 +114,18 @@ settings! {
         /// How long a request is held while there is no leader.
         leader_wait: Duration = "leaderWaitMillis", MILLIS_OR_ZERO, Duration::from_millis(2500);
 
+        fast_failure: bool = "brokerFastFailureEnable", FLAG, true;
+        /// Longer than RocketMQ's 200 ms, which an ordinary slow sync exceeds.
+        send_queue_time: Duration = "waitTimeMillsInSendQueue", MILLIS, Duration::from_secs(2);
+        pull_queue_time: Duration = "waitTimeMillsInPullQueue", MILLIS, Duration::from_secs(5);
+        heartbeat_queue_time: Duration =
+            "waitTimeMillsInHeartbeatQueue", MILLIS, Duration::from_secs(31);
+        admin_queue_time: Duration =
+            "waitTimeMillsInAdminBrokerQueue", MILLIS, Duration::from_secs(5);
+        max_write_time: Duration = "osPageCacheBusyTimeOutMills", MILLIS, Duration::from_secs(1);
+        max_queued_sends: usize = "sendThreadPoolQueueCapacity", Number(1, 10_000_000), 100_000;
+        max_open_pulls: usize = "pullThreadPoolQueueCapacity", Number(1, 10_000_000), 100_000;
+
         connection_idle: Duration =
             "serverChannelMaxIdleTimeSeconds", SECONDS, Duration::from_secs(120);
         /// How long a client stays in its groups without a heartbeat.
@@ -113,6 +142,13 @@ settings! {
         max_pull_count: u32 = "maxTransferCountOnMessageInMemory", Number(1, INT_MAX), 32;
         /// The reply is one frame, like a send.
         max_pull_bytes: usize = "maxTransferBytesOnMessageInMemory", Number(1, 15 * MIB), 256 * KIB;
+        max_cold_pull_count: u32 = "maxTransferCountOnMessageInDisk", Number(1, INT_MAX), 8;
+        max_cold_pull_bytes: usize = "maxTransferBytesOnMessageInDisk", Number(1, 15 * MIB), 64 * KIB;
+        read_ahead: bool = "dataReadAheadEnable", FLAG, true;
+        cold_flow_control: bool = "coldDataFlowControlEnable", FLAG, false;
+        cold_group_bytes: u64 = "cgColdReadThreshold", Number(1, 1 << 50), 3 << 20;
+        cold_global_bytes: u64 = "globalColdReadThreshold", Number(1, 1 << 50), 100 << 20;
+        cold_adaptive: bool = "coldCtrStrategyEnable", FLAG, false;
 
         lock_lifetime: Duration = "rebalanceLockMaxLiveTime", MILLIS, Duration::from_secs(60);
         /// Never empty.
@@ -170,6 +206,7 @@ impl BrokerConfig {
                 Role::RaftBroker
             }
         };
+        config.check_storage(&mut file);
         leftovers::judge(&mut file, role);
         file.report.finish(config)
     }
@@ -215,6 +252,29 @@ impl BrokerConfig {
         self.listen_port - 2
     }
 
+    /// How long a request may wait in a queue that has this limit.
+    pub fn shed_after(&self, limit: Duration) -> Option<Duration> {
+        self.fast_failure.then_some(limit)
+    }
+
+    fn check_storage(&mut self, file: &mut Reader) {
+        let is_read_only = |dir| self.read_only_log_dirs.contains(dir);
+        if self.log_dirs.iter().all(is_read_only) {
+            let key = match self.log_dirs.is_empty() {
+                true => "storePathCommitLog",
+                false => "readOnlyCommitLogStorePaths",
+            };
+            file.fault(key, "the commit log needs a path that is not read-only");
+        }
+        if self.pooled && self.flush == FlushMode::Sync {
+            file.warn(
+                "transientStorePoolEnable",
+                "inert: it needs ASYNC_FLUSH, outside Raft",
+            );
+            self.pooled = false;
+        }
+    }
+
     fn apply_raft_storage_rules(&mut self, file: &mut Reader) {
         // Raft is safe only if a node never forgets a write that it has confirmed.
         if self.flush == FlushMode::Async && file.has("flushDiskType") {
@@ -225,14 +285,14 @@ impl BrokerConfig {
         }
         self.flush = FlushMode::Sync;
 
-        if let Some(dir) = file.get("storePathDLedgerCommitLog", &LocalPath) {
-            if file.has("storePathCommitLog") && dir != self.commit_log_dir {
+        if let Some(dirs) = file.get("storePathDLedgerCommitLog", &LocalPaths) {
+            if file.has("storePathCommitLog") && dirs != self.log_dirs {
                 file.warn(
                     "storePathCommitLog",
                     "inert: storePathDLedgerCommitLog takes its place",
                 );
             }
-            self.commit_log_dir = dir;
+            self.log_dirs = dirs;
         }
     }
 }

@@ -37,6 +37,8 @@ settings! {
         /// A link that is silent for this long is dropped.
         patience: Duration = "haHousekeepingInterval", MILLIS, Duration::from_secs(20);
         batch_bytes: u64 = "haTransferBatchSize", Number(1, 64 << 20), 1 << 20;
+        limits_rate: bool = "haFlowControlEnable", FLAG, false;
+        max_bytes_per_second: u64 = "maxHaTransferByteInSecond", Number(1024, 1 << 40), 100 << 20;
         slave_timeout: Duration = "slaveTimeout", MILLIS, Duration::from_secs(3);
         old_max_gap_bytes: u64 = "haSlaveFallbehindMax", Number(1, 1 << 40), 256 << 20;
         max_gap_bytes: u64 = "haMaxGapNotInSync", Number(1, 1 << 40), old_max_gap_bytes;
@@ -85,6 +87,14 @@ impl ClassicConfig {
             );
         }
         config
+    }
+
+    /// Under a rate limit, the pause after a packet must not look like a dead link.
+    pub fn packet_bytes(&self) -> u64 {
+        match self.limits_rate {
+            true => self.batch_bytes.min(self.max_bytes_per_second / 10),
+            false => self.batch_bytes,
+        }
     }
 
     /// How many slaves a SYNC_MASTER waits for while `available` ones are close enough. At least

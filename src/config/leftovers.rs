@@ -3,9 +3,9 @@
 //! Passing over an entry is a warning when that costs a feature, and a fault when the operator
 //! would go on believing that the data is replicated, durable or protected.
 
-use super::keys;
 use super::reader::Reader;
 use super::syntax::{Entry, first_word};
+use super::{inert, keys};
 
 /// Each unknown key is compared with every real one; a file with more is some other kind of file.
 const MAX_UNKNOWN_KEYS: usize = 100;
@@ -59,7 +59,7 @@ const UNSUPPORTED: &[Unsupported] = {
         rule(SlaveOption, &["false"], &["allAckInSyncStateSet", "enableSlaveActingMaster", "duplicationEnable"]),
         rule(MasterSlave, &[""], &["haMasterAddress"]),
         rule(SlaveOption, &[""], &["controllerAddr"]),
-        rule(OtherStorage, &[""], &["messageStorePlugIn", "readOnlyCommitLogStorePaths"]),
+        rule(OtherStorage, &[""], &["messageStorePlugIn"]),
     ]
 };
 
@@ -83,10 +83,7 @@ impl Unsupported {
                 "this option of master-slave replication",
                 "to go without it",
             ),
-            Reason::OtherStorage => (
-                "storage outside the one commit log directory",
-                "to go without it",
-            ),
+            Reason::OtherStorage => ("a store plug-in", "to go without it"),
         };
         let action = match self.harmless[0] {
             "" => "remove the line".to_owned(),
@@ -166,10 +163,7 @@ fn judge_real(entry: &Entry, role: Role) -> Verdict {
             Ok(_) => Verdict::Refuse(rule.refusal()),
             Err(message) => Verdict::Refuse(message),
         },
-        (None, _) if entry.key == "forceVerifyPropCRC" => {
-            inert("every stored byte is verified whenever it is read")
-        }
-        (None, _) => inert("it has no effect on this broker"),
+        (None, _) => inert(inert::reason(&entry.key)),
     }
 }
 

@@ -11,6 +11,7 @@
 mod address;
 mod broker;
 mod classic;
+mod inert;
 mod keys;
 mod kinds;
 mod leftovers;

@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::kinds::{Kind, expected};
+use super::kinds::{Kind, expected, items};
 use super::report::quote;
+
+const MAX_PATHS: usize = 64;
 
 /// A path on this machine, made absolute without looking at the disk.
 pub struct LocalPath;
@@ -43,6 +45,27 @@ impl Kind<PathBuf> for LocalPath {
 
     fn show(&self, value: &PathBuf) -> String {
         value.display().to_string()
+    }
+}
+
+/// Any number of paths, each once.
+pub struct LocalPaths;
+
+impl Kind<Vec<PathBuf>> for LocalPaths {
+    fn parse(&self, text: &str) -> Result<Vec<PathBuf>, String> {
+        let mut paths = Vec::new();
+        for item in items(text) {
+            if paths.len() == MAX_PATHS {
+                return Err(format!("the list has over {MAX_PATHS} paths"));
+            }
+            paths.extend(Some(LocalPath.parse(item)?).filter(|path| !paths.contains(path)));
+        }
+        Ok(paths)
+    }
+
+    fn show(&self, value: &Vec<PathBuf>) -> String {
+        let paths: Vec<_> = value.iter().map(|path| LocalPath.show(path)).collect();
+        paths.join(",")
     }
 }
 

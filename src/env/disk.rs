@@ -1,9 +1,12 @@
-//! File operations. All of them block, and their errors name the file.
+//! File operations. All but one block, and their errors name the file.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Advice, FallocateFlags};
+use rustix::io::ReadWriteFlags;
 
 pub trait Disk: Send + Sync {
     /// Opens an existing file for reading.
@@ -44,7 +47,14 @@ pub trait DiskFile: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     /// Writes all of `parts`, back to back.
     fn write_at(&self, parts: &[&[u8]], offset: u64) -> io::Result<()>;
-    /// Claims blocks for the first `len` bytes.
+    /// Fills `buffer` from the page cache without waiting, or fails; with `WouldBlock` if the
+    /// bytes are only on disk.
+    fn read_cached(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    /// Stops the kernel from reading ahead through this handle.
+    fn expect_random_reads(&self) -> io::Result<()>;
+    /// Keeps the file in memory until the result is dropped.
+    fn lock_pages(&self) -> io::Result<Box<dyn Send + Sync>>;
+    /// Claims blocks for the first `len` bytes, and leaves the file's length as it is.
     fn allocate(&self, len: u64) -> io::Result<()>;
     fn cut(&self, len: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
@@ -175,9 +185,27 @@ impl DiskFile for OsFile {
         Ok(())
     }
 
+    fn read_cached(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let wanted = buffer.len();
+        let parts = &mut [IoSliceMut::new(buffer)];
+        match rustix::io::preadv2(&self.file, parts, offset, ReadWriteFlags::NOWAIT)? {
+            read if read == wanted => Ok(()),
+            _ => Err(io::ErrorKind::WouldBlock.into()),
+        }
+    }
+
+    fn expect_random_reads(&self) -> io::Result<()> {
+        let advised = rustix::fs::fadvise(&self.file, 0, None, Advice::Random);
+        advised.map_err(|errno| failed("advise on", &self.path)(errno.into()))
+    }
+
+    fn lock_pages(&self) -> io::Result<Box<dyn Send + Sync>> {
+        let lock = super::mapping::lock_pages(&self.file).map_err(failed("lock", &self.path))?;
+        Ok(Box::new(lock))
+    }
+
     fn allocate(&self, len: u64) -> io::Result<()> {
-        let allocated =
-            rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, len);
+        let allocated = rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, 0, len);
         allocated.map_err(|errno| failed("allocate", &self.path)(errno.into()))
     }
 

@@ -2,6 +2,7 @@
 
 mod disk;
 mod fatal;
+mod mapping;
 mod net;
 #[cfg(test)]
 pub mod sim;

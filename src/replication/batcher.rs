@@ -1,4 +1,4 @@
-//! Gathers writes into entries, in the order they came.
+//! Gathers writes into entries, and sheds the sends that it cannot get to.
 //!
 //! There is no linger timer. An idle broker sends each write alone; under load, whatever
 //! queued while the last entries were being synced makes up the next one.
@@ -6,92 +6,98 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::time::{Instant, timeout, timeout_at};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Replicator, Submission, WriteError};
+use super::backlog::{Backlog, Batch, Line, Waiter, WriteResult};
+use super::{Doubt, Gate, Overload, Replicator, Submission, WriteError};
 use crate::state::{Outcome, Write};
 
-/// A larger write goes alone and whole.
-const ENTRY_BYTES: usize = 512 << 10;
 /// One entry is filled and sent while the one before is synced.
 const ENTRIES_IN_FLIGHT: usize = 2;
 /// What a waiting write costs beyond its own bytes.
 const WRITE_OVERHEAD_BYTES: usize = 256;
-const BUSY_AFTER: Duration = Duration::from_secs(1);
+const OTHER_WRITES_BYTES: usize = 16 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 /// The least time that an accepted entry gets to commit.
 pub(super) const MIN_COMMIT_WAIT: Duration = Duration::from_millis(2500);
 
 #[derive(Clone, Copy, Debug)]
 pub struct BatcherOptions {
+    /// Of sends, like the next two.
     pub max_pending_bytes: usize,
+    pub max_queued: usize,
+    /// `None` never sheds for waiting.
+    pub max_queue_time: Option<Duration>,
     /// How long a write is held while no leader takes it.
     pub leader_wait: Duration,
+    /// How long the log may take over an entry before it has an answer of its own.
+    pub log_wait: Duration,
 }
-
-type WriteResult = Result<Outcome, WriteError>;
 
 pub struct Batcher {
-    /// Bounded by `budget`.
-    queue: mpsc::UnboundedSender<(Write, Waiter)>,
-    budget: Arc<Semaphore>,
-    options: BatcherOptions,
+    shared: Arc<Shared>,
+    sends: Gate,
+    others: Gate,
+    _stop_on_drop: DropGuard,
 }
 
-struct Waiter {
-    size: usize,
-    deadline: Instant,
-    on_result: Box<dyn FnOnce(WriteResult) + Send>,
-    _budget: OwnedSemaphorePermit,
+struct Shared {
+    replicator: Arc<dyn Replicator>,
+    options: BatcherOptions,
+    commit_wait: Duration,
+    backlog: Mutex<Backlog>,
+    queued: Notify,
 }
 
 impl Batcher {
-    /// Its task ends when the batcher is dropped.
     pub fn start(replicator: Arc<dyn Replicator>, options: BatcherOptions) -> Self {
-        let (queue, pending) = mpsc::unbounded_channel();
-        tokio::spawn(run(
+        let commit_wait = (options.leader_wait.max(options.log_wait)).max(MIN_COMMIT_WAIT);
+        let shared = Arc::new(Shared {
             replicator,
-            pending,
-            options.leader_wait.max(MIN_COMMIT_WAIT),
-        ));
-        let budget = Arc::new(Semaphore::new(options.max_pending_bytes));
-        Self {
-            queue,
-            budget,
             options,
+            commit_wait,
+            backlog: Mutex::default(),
+            queued: Notify::new(),
+        });
+        let stop = CancellationToken::new();
+        tokio::spawn(stop.clone().run_until_cancelled_owned(shared.clone().run()));
+        if let Some(limit) = options.max_queue_time {
+            let shed = shared.clone().shed(limit);
+            tokio::spawn(stop.clone().run_until_cancelled_owned(shed));
+        }
+        Self {
+            shared,
+            // Shorter than a wait in the queue, or shedding would make room just in time, and a
+            // stall would hold the sender's connection up over and over.
+            sends: Gate::new(
+                options.max_pending_bytes,
+                options.max_queue_time.map(|it| it / 2),
+            ),
+            others: Gate::new(OTHER_WRITES_BYTES, Some(commit_wait)),
+            _stop_on_drop: stop.drop_guard(),
         }
     }
 
-    /// Returns once the write is queued behind all earlier ones, which waits while the byte
-    /// budget is spent. `on_result` must not block.
+    /// Returns once the send is queued behind all earlier ones, or refused. That waits while the
+    /// byte budget is spent. `on_result` must not block.
+    pub async fn enqueue_send(
+        &self,
+        write: Write,
+        on_result: impl FnOnce(WriteResult) + Send + 'static,
+    ) {
+        self.join(Line::Sends, write, Box::new(on_result)).await;
+    }
+
+    /// The same for any other write. It may overtake sends, and they it.
     pub async fn enqueue(
         &self,
         write: Write,
         on_result: impl FnOnce(WriteResult) + Send + 'static,
     ) {
-        let size = write.size();
-        let limit = self.options.max_pending_bytes;
-        let cost = (size + WRITE_OVERHEAD_BYTES).min(limit) as u32;
-        let permit = match self.budget.clone().try_acquire_many_owned(cost) {
-            Ok(permit) => permit,
-            Err(_) => match timeout(BUSY_AFTER, self.budget.clone().acquire_many_owned(cost)).await
-            {
-                Ok(Ok(permit)) => permit,
-                _ => return on_result(Err(WriteError::Busy(limit))),
-            },
-        };
-        let waiter = Waiter {
-            size,
-            deadline: Instant::now() + self.options.leader_wait,
-            on_result: Box::new(on_result),
-            _budget: permit,
-        };
-        if let Err(mpsc::error::SendError((_, waiter))) = self.queue.send((write, waiter)) {
-            (waiter.on_result)(Err(WriteError::Unavailable(
-                "the broker is stopping".into(),
-            )));
-        }
+        self.join(Line::Others, write, Box::new(on_result)).await;
     }
 
     pub async fn write(&self, write: impl Into<Write>) -> WriteResult {
@@ -101,91 +107,113 @@ impl Batcher {
         let stopped = |_| Err(WriteError::Unknown("the broker is stopping".into()));
         result.await.unwrap_or_else(stopped)
     }
-}
 
-async fn run(
-    replicator: Arc<dyn Replicator>,
-    mut pending: mpsc::UnboundedReceiver<(Write, Waiter)>,
-    commit_wait: Duration,
-) {
-    let in_flight = Arc::new(Semaphore::new(ENTRIES_IN_FLIGHT));
-    let mut held_over = None;
-    while let Ok(slot) = in_flight.clone().acquire_owned().await {
-        let mut next = match held_over.take() {
-            None => pending.recv().await,
-            held => held,
+    async fn join(&self, line: Line, write: Write, on_result: Box<dyn FnOnce(WriteResult) + Send>) {
+        let options = &self.shared.options;
+        let (gate, full) = match line {
+            Line::Sends => (&self.sends, Overload::SendBytes(options.max_pending_bytes)),
+            Line::Others => (&self.others, Overload::OtherBytes(OTHER_WRITES_BYTES)),
         };
-        let (mut writes, mut waiters, mut size) = (Vec::new(), Vec::new(), 0);
-        while let Some((write, waiter)) = next {
-            size += waiter.size;
-            if size > ENTRY_BYTES && !writes.is_empty() {
-                held_over = Some((write, waiter));
-                break;
-            }
-            writes.push(write);
-            waiters.push(waiter);
-            next = pending.try_recv().ok();
+        let size = write.size();
+        let Some(permit) = gate.enter(size + WRITE_OVERHEAD_BYTES).await else {
+            return on_result(Err(WriteError::Busy(full)));
+        };
+        let mut backlog = self.shared.backlog.lock();
+        if line == Line::Sends && backlog.sends() >= options.max_queued {
+            drop(backlog);
+            return on_result(Err(WriteError::Busy(Overload::Sends(options.max_queued))));
         }
-        if writes.is_empty() {
-            return;
-        }
-        place(&*replicator, writes, waiters, commit_wait, slot).await;
-    }
-}
-
-/// Offers a batch until it is accepted or all of it has expired. Later writes wait behind
-/// it, so a retry never reorders them.
-async fn place(
-    replicator: &dyn Replicator,
-    mut writes: Vec<Write>,
-    mut waiters: Vec<Waiter>,
-    commit_wait: Duration,
-    slot: OwnedSemaphorePermit,
-) {
-    let too_slow = move || format!("the write was not committed within {commit_wait:?}");
-    let mut role = replicator.role();
-    while !writes.is_empty() {
-        let deadline = Instant::now() + commit_wait;
-        match timeout_at(deadline, replicator.submit(&writes)).await {
-            Ok(Submission::Accepted(applied)) => {
-                tokio::spawn(async move {
-                    let outcomes = timeout_at(deadline, applied).await;
-                    drop(slot);
-                    finish(waiters, outcomes.unwrap_or_else(|_| Err(too_slow())));
-                });
-                return;
-            }
-            Ok(Submission::Declined(reason)) => {
-                // No election will make a slave take them.
-                let (now, hopeless) = (Instant::now(), role.borrow().is_slave());
-                let expired = waiters
-                    .iter()
-                    .take_while(|waiter| hopeless || waiter.deadline <= now)
-                    .count();
-                writes.drain(..expired);
-                for waiter in waiters.drain(..expired) {
-                    (waiter.on_result)(Err(WriteError::Unavailable(reason.clone())));
-                }
-                if !writes.is_empty() {
-                    let _ = timeout(RETRY_PAUSE, role.changed()).await;
-                }
-            }
-            Err(_) => return finish(waiters, Err(too_slow())),
+        let waiter = Waiter {
+            size,
+            since: Instant::now(),
+            on_result,
+            _budget: permit,
+        };
+        if backlog.push(line, write, waiter) {
+            self.shared.queued.notify_one();
         }
     }
 }
 
-fn finish(waiters: Vec<Waiter>, outcomes: Result<Vec<Outcome>, String>) {
-    let (outcomes, failure) = match outcomes {
-        Ok(outcomes) => (outcomes, "the leader gave no result".to_owned()),
-        Err(failure) => (Vec::new(), failure),
+impl Shared {
+    async fn run(self: Arc<Self>) {
+        let in_flight = Arc::new(Semaphore::new(ENTRIES_IN_FLIGHT));
+        while let Ok(slot) = in_flight.clone().acquire_owned().await {
+            let batch = loop {
+                let batch = self.backlog.lock().next_batch();
+                if !batch.writes.is_empty() {
+                    break batch;
+                }
+                self.queued.notified().await;
+            };
+            self.place(batch, slot).await;
+        }
+    }
+
+    async fn shed(self: Arc<Self>, limit: Duration) {
+        loop {
+            let (overdue, next) = self.backlog.lock().take_overdue(limit);
+            for waiter in overdue {
+                (waiter.on_result)(Err(WriteError::Busy(Overload::Waited(limit))));
+            }
+            sleep_until(next).await;
+        }
+    }
+
+    /// Offers a batch until it is accepted or all of it has expired. Later writes wait behind
+    /// it, so a retry never reorders them.
+    async fn place(&self, mut batch: Batch, slot: OwnedSemaphorePermit) {
+        let commit_wait = self.commit_wait;
+        let too_slow = move || format!("the write was not committed within {commit_wait:?}").into();
+        let mut role = self.replicator.role();
+        while !batch.writes.is_empty() {
+            let deadline = Instant::now() + commit_wait;
+            match timeout_at(deadline, self.replicator.submit(&batch.writes)).await {
+                Ok(Submission::Accepted(applied)) => {
+                    let waiters = batch.waiters;
+                    tokio::spawn(async move {
+                        let outcomes = timeout_at(deadline, applied).await;
+                        drop(slot);
+                        finish(waiters, outcomes.unwrap_or_else(|_| Err(too_slow())));
+                    });
+                    return;
+                }
+                Ok(Submission::Declined(reason)) => {
+                    self.backlog.lock().last_leaderless = Some(Instant::now());
+                    // No election will make a slave take them.
+                    let hopeless = role.borrow().is_slave();
+                    let offered = std::mem::take(&mut batch);
+                    for (write, waiter) in offered.writes.into_iter().zip(offered.waiters) {
+                        if hopeless || waiter.since.elapsed() >= self.options.leader_wait {
+                            (waiter.on_result)(Err(WriteError::Unavailable(reason.clone())));
+                        } else {
+                            batch.writes.push(write);
+                            batch.waiters.push(waiter);
+                        }
+                    }
+                    if !batch.writes.is_empty() {
+                        let _ = timeout(RETRY_PAUSE, role.changed()).await;
+                    }
+                }
+                Err(_) => return finish(batch.waiters, Err(too_slow())),
+            }
+        }
+    }
+}
+
+fn finish(waiters: Vec<Waiter>, outcomes: Result<Vec<Outcome>, Doubt>) {
+    let (outcomes, synced, failure) = match outcomes {
+        Ok(outcomes) => (outcomes, true, None),
+        Err(Doubt::Unsynced(outcomes)) => (outcomes, false, None),
+        Err(Doubt::Unknown(failure)) => (Vec::new(), false, Some(failure)),
     };
+    let failure = failure.as_deref().unwrap_or("the leader gave no result");
     let mut outcomes = outcomes.into_iter();
     for waiter in waiters {
-        (waiter.on_result)(
-            outcomes
-                .next()
-                .ok_or_else(|| WriteError::Unknown(failure.clone())),
-        );
+        (waiter.on_result)(match outcomes.next() {
+            Some(outcome) if synced => Ok(outcome),
+            Some(outcome) => Err(WriteError::Unsynced(outcome)),
+            None => Err(WriteError::Unknown(failure.into())),
+        });
     }
 }

@@ -3,8 +3,10 @@
 //! Every mode shares the log, the batcher and the state machine. A mode is a [`Replicator`]:
 //! it decides where a write goes and when it counts as committed.
 
+mod backlog;
 mod batcher;
 pub mod classic;
+mod gate;
 mod health;
 mod local;
 mod packet;
@@ -13,6 +15,7 @@ pub mod single;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -20,7 +23,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub use batcher::{Batcher, BatcherOptions};
+pub use gate::Gate;
 pub use health::{Census, Health};
+pub use local::LocalOptions;
 
 use crate::env::Clock;
 use crate::state::{self, Outcome, Write};
@@ -52,7 +57,7 @@ pub trait Replicator: Send + Sync {
     /// Sets this node's listener, once.
     fn listen(&self, listener: NoteListener);
 
-    /// Calls `then` once the applied record at `position` is on as many replicas as this mode
+    /// Calls `then` once the accepted record at `position` is on as many replicas as this mode
     /// waits for, which only a SYNC_MASTER does after apply.
     fn confirm(&self, _position: Position, then: Confirmation) {
         then(None);
@@ -128,20 +133,45 @@ pub struct MemberInfo {
 }
 
 pub enum Submission {
-    /// Resolves to an outcome for each write once they are applied, or says why their fate
-    /// is unknown.
-    Accepted(BoxFuture<'static, Result<Vec<Outcome>, String>>),
+    /// Resolves to an outcome for each write once they are committed.
+    Accepted(BoxFuture<'static, Result<Vec<Outcome>, Doubt>>),
     /// In no log, for this reason. They may be offered again.
     Declined(String),
+}
+
+/// Why accepted writes cannot be confirmed.
+pub enum Doubt {
+    /// They are applied, but their sync is overdue.
+    Unsynced(Vec<Outcome>),
+    Unknown(String),
+}
+
+impl From<String> for Doubt {
+    fn from(cause: String) -> Self {
+        Self::Unknown(cause)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Overload {
+    #[error("sends of over {0} bytes are waiting (maxPendingWriteBytes)")]
+    SendBytes(usize),
+    #[error("{0} sends are waiting (sendThreadPoolQueueCapacity)")]
+    Sends(usize),
+    #[error("the send has waited for {0:?} (waitTimeMillsInSendQueue)")]
+    Waited(Duration),
+    #[error("writes of over {0} bytes are waiting")]
+    OtherBytes(usize),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum WriteError {
     /// Certainly not stored.
-    #[error(
-        "the broker is overloaded: writes of over {0} bytes are waiting (maxPendingWriteBytes)"
-    )]
-    Busy(usize),
+    #[error("the broker is overloaded: {0}")]
+    Busy(Overload),
+    /// In effect, but a power cut may undo it.
+    #[error("the write is not on disk yet (syncFlushTimeout)")]
+    Unsynced(Outcome),
     /// Certainly not stored.
     #[error("the broker group is unavailable: {0}")]
     Unavailable(String),

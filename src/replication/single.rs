@@ -7,11 +7,11 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
-use super::local::LocalLog;
+use super::local::{LocalLog, LocalOptions};
 use super::{
     Census, GroupChange, NoteListener, Progress, Replicator, Role, Standing, Submission, WriteError,
 };
-use crate::config::FlushMode;
+
 use crate::env::Env;
 use crate::state::{Machine, Write};
 
@@ -24,10 +24,9 @@ impl SingleNode {
     pub async fn start(
         env: &Env,
         machine: Arc<Machine>,
-        flush: FlushMode,
-        disk_full_percent: u8,
+        options: LocalOptions,
     ) -> io::Result<Arc<Self>> {
-        let log = LocalLog::start(env, machine, flush, disk_full_percent).await?;
+        let log = LocalLog::start(env, machine, options).await?;
         let role = watch::Sender::new(Role {
             standing: Standing::Single,
             // It is 1 unless the store was converted from another mode.
@@ -44,9 +43,8 @@ impl Replicator for SingleNode {
         Box::pin(self.log.submit(writes, || Ok(self.role.borrow().term)))
     }
 
-    /// A write is applied here before it is acknowledged, so there is nothing to wait for.
     fn read_barrier(&self) -> BoxFuture<'_, Result<(), WriteError>> {
-        Box::pin(async { Ok(()) })
+        Box::pin(self.log.read_barrier())
     }
 
     fn role(&self) -> watch::Receiver<Role> {

@@ -1,6 +1,7 @@
 //! Puts a broker together and runs it. Only here are a mode and the real machine chosen.
 
 pub mod offline;
+mod store;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,18 +14,17 @@ use tokio::net::{TcpListener, lookup_host};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use self::store::{index_keys, open_store, tend_store};
 use crate::broker::{Broker, Parts, SlaveOffsets};
-use crate::config::{BrokerConfig, FlushMode, Mode};
+use crate::config::{BrokerConfig, Mode};
 use crate::env::{Env, Fatal, OsDisk, SystemClock, TcpNet, blocking};
 use crate::hook::Hook;
 use crate::remoting::{ServerOptions, serve};
-use crate::replication::Replicator;
 use crate::replication::classic::{ClassicNode, ClassicOptions};
-use crate::replication::raft::{self, RaftNode, RaftOptions};
+use crate::replication::raft::{RaftNode, RaftOptions};
 use crate::replication::single::SingleNode;
-use crate::state::{CheckpointPolicy, KeyIndex, Machine};
-use crate::store::log::{Flush, LogOptions};
-use crate::store::{Directory, Identity, Layout};
+use crate::replication::{LocalOptions, Replicator};
+use crate::state::Machine;
 
 /// A hung disk must not keep the process alive. Recovery makes up for what is left undone.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -169,60 +169,24 @@ async fn store_host(config: &BrokerConfig) -> anyhow::Result<SocketAddr> {
         .with_context(unresolved)
 }
 
-fn layout(config: &BrokerConfig) -> Layout {
-    Layout {
-        root: config.store_root.clone(),
-        log_dir: config.commit_log_dir.clone(),
-    }
-}
-
-fn identity(config: &BrokerConfig) -> Identity {
-    match &config.mode {
-        Mode::Single => Identity::Single,
-        Mode::Classic(_) => Identity::Classic,
-        Mode::Raft(raft) => Identity::Raft {
-            group: raft.group.clone(),
-            number: raft.own().number,
-        },
-    }
-}
-
-fn log_options(config: &BrokerConfig) -> LogOptions {
-    LogOptions {
-        segment_bytes: config.segment_bytes,
-        flush: match config.flush {
-            FlushMode::Sync => Flush::EveryGroup,
-            FlushMode::Async => Flush::Every(config.flush_interval),
-        },
-    }
-}
-
-async fn open_store(env: &Env, config: &BrokerConfig) -> std::io::Result<Arc<Machine>> {
-    let (disk, layout, identity) = (env.disk.clone(), layout(config), identity(config));
-    let dir = Arc::new(blocking(move || Directory::open(disk, layout, identity)).await?);
-    let options = log_options(config);
-    match &config.mode {
-        Mode::Single | Mode::Classic(_) => Machine::open(dir, options, env.fatal.clone()).await,
-        Mode::Raft(raft) => raft::open_store(env, dir, options, raft, config.bind_address).await,
-    }
-}
-
 async fn start_replicator(
     env: &Env,
     config: &BrokerConfig,
     machine: Arc<Machine>,
 ) -> std::io::Result<Arc<dyn Replicator>> {
+    let local = LocalOptions {
+        flush: config.flush,
+        sync_timeout: config.sync_timeout,
+        disk_full_percent: config.disk_full_percent,
+    };
     Ok(match &config.mode {
-        Mode::Single => {
-            SingleNode::start(env, machine, config.flush, config.disk_full_percent).await?
-        }
+        Mode::Single => SingleNode::start(env, machine, local).await?,
         Mode::Classic(classic) => {
             let options = ClassicOptions {
                 config: classic.clone(),
                 broker_name: config.broker_name.clone(),
                 addr: (config.bind_address, config.ha_port()),
-                flush: config.flush,
-                disk_full_percent: config.disk_full_percent,
+                local,
             };
             ClassicNode::start(env, machine, options).await?
         }
@@ -236,39 +200,4 @@ async fn start_replicator(
             RaftNode::start(env, machine, options).await?
         }
     })
-}
-
-fn index_keys(
-    env: &Env,
-    config: &BrokerConfig,
-    machine: &Arc<Machine>,
-    until: &CancellationToken,
-) -> Option<Arc<KeyIndex>> {
-    if !config.index_keys {
-        tokio::spawn(KeyIndex::remove_files(machine.clone()));
-        return None;
-    }
-    let keys = KeyIndex::new(machine.clone(), env.disk.clone());
-    tokio::spawn(until.clone().run_until_cancelled_owned(keys.clone().run()));
-    Some(keys)
-}
-
-/// Starts checkpoints, the rebuilding of queues, and the scrubber.
-fn tend_store(env: &Env, config: &BrokerConfig, machine: &Arc<Machine>, until: &CancellationToken) {
-    let policy = CheckpointPolicy {
-        interval: config.checkpoint_interval,
-        log_bytes: config.checkpoint_bytes,
-    };
-    let (keeper, fatal) = (machine.clone().keep_files(policy), env.fatal.clone());
-    let keep = async move { fatal.raise(format!("writing the state failed: {}", keeper.await)) };
-    tokio::spawn(until.clone().run_until_cancelled_owned(keep));
-    tokio::spawn(
-        until
-            .clone()
-            .run_until_cancelled_owned(machine.clone().rebuild_damaged_queues()),
-    );
-    if config.scrub_bytes_per_second > 0 {
-        let scrub = machine.log().clone().scrub(config.scrub_bytes_per_second);
-        tokio::spawn(until.clone().run_until_cancelled_owned(scrub));
-    }
 }

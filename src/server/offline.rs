@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::bail;
 
-use super::{identity, layout, log_options};
+use super::store::{identity, layout, log_options};
 use crate::broker::SlaveOffsets;
 use crate::config::{BrokerConfig, Mode};
 use crate::env::{Fatal, OsDisk, blocking};

@@ -7,7 +7,7 @@ use super::{Filter, Machine, light};
 use crate::codec::invalid_data;
 use crate::protocol::message::record::{self, Record};
 use crate::protocol::sql::Selector;
-use crate::store::log::Position;
+use crate::store::log::{Position, Reach};
 use crate::store::queue::QueueKey;
 
 // These bound the work of one fetch whose filter matches little.
@@ -26,6 +26,7 @@ pub struct Fetch<'a> {
     pub max_count: usize,
     /// The first message is returned whatever its size.
     pub max_bytes: usize,
+    pub reach: Reach,
 }
 
 pub struct Fetched {
@@ -34,6 +35,9 @@ pub struct Fetched {
     pub count: usize,
     /// After the last one examined.
     pub next_offset: u64,
+    /// Of the first and the last record that were read, whether or not they matched.
+    pub positions: Option<[Position; 2]>,
+    pub bytes_read: usize,
 }
 
 /// When and where a message was stored.
@@ -60,7 +64,7 @@ impl Machine {
 
     async fn select(&self, selector: &Selector, fetch: Fetch<'_>) -> io::Result<Fetched> {
         let (mut rest, mut records) = (fetch.offsets.clone(), Vec::new());
-        let (mut count, mut examined_bytes) = (0, 0);
+        let (mut count, mut examined_bytes, mut bytes_read, mut positions) = (0, 0, 0, None);
         'scan: while count == 0 && !rest.is_empty() && examined_bytes < MAX_BYTES_SELECTED_FROM {
             let candidates = self.fetch_by_slot(Fetch {
                 offsets: rest.clone(),
@@ -68,7 +72,16 @@ impl Machine {
                 max_bytes: BYTES_PER_SELECTION,
                 ..fetch
             });
-            let candidates = candidates.await?.records;
+            let Fetched {
+                records: candidates,
+                positions: span,
+                ..
+            } = candidates.await?;
+            positions = positions
+                .or(span)
+                .zip(span)
+                .map(|([first, _], [_, last]): ([_; 2], _)| [first, last]);
+            bytes_read += candidates.len();
             examined_bytes += candidates.len().max(BYTES_PER_SELECTION);
             for next in record::split(&candidates) {
                 let (record, bytes) = next.map_err(invalid_data)?;
@@ -88,6 +101,8 @@ impl Machine {
             records,
             count,
             next_offset: rest.start,
+            positions,
+            bytes_read,
         })
     }
 
@@ -132,8 +147,10 @@ impl Machine {
             }
         }
 
-        let mut records = self.log.read_extents(&extents).await?;
+        let mut records = self.log.read_within(fetch.reach, &extents).await?;
         let (count, mut at) = (extents.len(), 0);
+        let positions = (extents.first().zip(extents.last()))
+            .map(|(first, last)| [first.position, last.position]);
         for (offset, extent) in offsets.into_iter().zip(extents) {
             record::set_offsets(&mut records[at..], offset, extent.position.0);
             at += extent.len as usize;
@@ -147,6 +164,8 @@ impl Machine {
             records,
             count,
             next_offset,
+            positions,
+            bytes_read: at,
         })
     }
 
@@ -159,6 +178,7 @@ impl Machine {
             filter,
             max_count: 1,
             max_bytes: 0,
+            reach: Reach::Disk,
         });
         let records = fetched.await?.records;
         let (record, _) = Record::parse(&records).map_err(invalid_data)?;

@@ -8,14 +8,34 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::log;
+use super::log_dirs::LogDirs;
+use super::open_files::OpenFiles;
 use super::reserve::Reserved;
-use super::small_file::{SmallFile, list_numbered};
+use super::small_file::SmallFile;
 use crate::env::Disk;
 
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub root: PathBuf,
-    pub log_dir: PathBuf,
+    /// At least one of them is not read-only.
+    pub log_dirs: Vec<PathBuf>,
+    /// Their segments are read and expire, but no new one goes there.
+    pub read_only_dirs: Vec<PathBuf>,
+    /// A disk that is this full takes no segments while another has room.
+    pub full_percent: u8,
+}
+
+#[cfg(test)]
+impl Layout {
+    pub fn under(root: impl Into<PathBuf>) -> Self {
+        let root = root.into();
+        Self {
+            log_dirs: vec![root.join("commitlog")],
+            read_only_dirs: Vec::new(),
+            full_percent: 85,
+            root,
+        }
+    }
 }
 
 /// What a store is for. Only a conversion changes it: under any other identity the same log
@@ -57,6 +77,8 @@ pub struct Directory {
     pub layout: Layout,
     /// Random, so that a wiped node can be told from the one it was.
     pub store_id: u64,
+    pub(super) log_dirs: LogDirs,
+    pub(super) open_files: OpenFiles,
     reserved: Reserved,
     _locks: Vec<Box<dyn Send + Sync>>,
 }
@@ -92,10 +114,11 @@ impl Directory {
         layout: Layout,
         if_new: Option<&Identity>,
     ) -> io::Result<(Self, Identity)> {
-        let reserved = Reserved::new(disk, &layout.log_dir);
+        let log_dirs = LogDirs::new(&layout);
+        let reserved = Reserved::new(disk, log_dirs.writable());
         let disk: Arc<dyn Disk> = Arc::new(reserved.clone());
-        let mut dirs = vec![&layout.root, &layout.log_dir];
-        dirs.dedup();
+        let others = log_dirs.all().iter().filter(|&dir| *dir != layout.root);
+        let dirs = [&layout.root].into_iter().chain(others);
         let mut locks = Vec::new();
         for dir in dirs {
             disk.create_dir(dir)?;
@@ -104,12 +127,13 @@ impl Directory {
             // A process that was killed may have left a rename unsynced, such as that of a vote.
             disk.sync_dir(dir)?;
         }
+        let has_segments = !log_dirs.scan(&*disk)?.is_empty();
         let manifest = match (
             Manifest::read(&*disk, &layout.root.join("manifest")),
             if_new,
         ) {
             (Err(error), Some(identity)) if error.kind() == io::ErrorKind::NotFound => {
-                create(&*disk, &layout, identity.clone())?
+                create(&*disk, &layout, has_segments, identity.clone())?
             }
             (other, _) => other?,
         };
@@ -117,22 +141,34 @@ impl Directory {
             disk,
             layout,
             store_id: manifest.store_id,
+            log_dirs,
+            open_files: OpenFiles::default(),
             reserved,
             _locks: locks,
         };
+        dir.measure_space()?;
         Ok((dir, manifest.identity))
     }
 
-    /// How full the fuller of the store's file systems is, in percent. Also renews the reserve
-    /// of space, if it was spent. Blocks.
+    /// How full the store is, in percent: the root's disk or the log's emptiest, whichever is
+    /// fuller. Also closes idle files, and renews reserves of space that were spent. Blocks.
     pub fn measure_space(&self) -> io::Result<u8> {
-        let log = self.disk.space(&self.layout.log_dir)?;
-        if let Err(error) = self.reserved.replenish(log) {
-            tracing::debug!("cannot reserve disk space: {error}");
+        self.open_files.close_old();
+        let mut percents = Vec::new();
+        for dir in self.log_dirs.writable() {
+            let space = self.disk.space(dir)?;
+            if let Err(error) = self.reserved.replenish(dir, space) {
+                tracing::debug!("cannot reserve disk space: {error}");
+            }
+            percents.push(space.used_percent());
         }
-        Ok(log
-            .used_percent()
-            .max(self.disk.space(&self.layout.root)?.used_percent()))
+        let log = self.log_dirs.note_use(&percents);
+        Ok(log.max(self.disk.space(&self.layout.root)?.used_percent()))
+    }
+
+    /// The log's directories, for a message.
+    pub fn log_dir_names(&self) -> String {
+        names(self.log_dirs.all())
     }
 
     /// A file or directory under the root.
@@ -141,15 +177,25 @@ impl Directory {
     }
 }
 
+fn names(dirs: &[PathBuf]) -> String {
+    let names: Vec<_> = dirs.iter().map(|dir| dir.to_string_lossy()).collect();
+    names.join(", ")
+}
+
 /// The manifest is written last, so with it in place a missing file is a lost one.
-fn create(disk: &dyn Disk, layout: &Layout, identity: Identity) -> io::Result<Manifest> {
+fn create(
+    disk: &dyn Disk,
+    layout: &Layout,
+    has_segments: bool,
+    identity: Identity,
+) -> io::Result<Manifest> {
     let has_state = disk.list(&layout.root)?.iter().any(|name| name == "state");
-    if has_state || !list_numbered(disk, &layout.log_dir, "log")?.is_empty() {
+    if has_state || has_segments {
         return Err(io::Error::other(format!(
             "{} has no manifest, but there is data in it or in {}; \
              check storePathRootDir and storePathCommitLog",
             layout.root.display(),
-            layout.log_dir.display(),
+            names(&layout.log_dirs),
         )));
     }
     log::create(disk, &layout.root)?;

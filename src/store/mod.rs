@@ -5,8 +5,11 @@
 mod directory;
 pub mod index;
 pub mod log;
+mod log_dirs;
+mod open_files;
 pub mod queue;
 mod reserve;
 pub mod small_file;
 
 pub use directory::{Directory, Identity, Layout};
+pub use log_dirs::Home;

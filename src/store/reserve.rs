@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use crate::env::{Disk, DiskFile, Space};
 
+const RESERVE: &str = "reserve";
 const MAX_RESERVE_BYTES: u64 = 32 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -18,7 +19,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub struct Reserved {
     disk: Arc<dyn Disk>,
-    reserve: Arc<PathBuf>,
+    /// Those that have a reserve.
+    dirs: Arc<[PathBuf]>,
 }
 
 struct ReservedFile {
@@ -27,18 +29,19 @@ struct ReservedFile {
 }
 
 impl Reserved {
-    pub fn new(disk: Arc<dyn Disk>, dir: &Path) -> Self {
-        let reserve = Arc::new(dir.join("reserve"));
-        Self { disk, reserve }
+    pub fn new(disk: Arc<dyn Disk>, dirs: &[PathBuf]) -> Self {
+        let dirs = dirs.into();
+        Self { disk, dirs }
     }
 
-    /// Makes the reserve, if it is gone and `space` can well spare it.
-    pub fn replenish(&self, space: Space) -> io::Result<()> {
+    /// Makes the reserve in `dir`, if it is gone and `space` can well spare it.
+    pub fn replenish(&self, dir: &Path, space: Space) -> io::Result<()> {
         let size = MAX_RESERVE_BYTES.min((space.used + space.available) / 50);
-        if space.available < 4 * size || self.disk.open(&self.reserve).is_ok() {
+        let reserve = dir.join(RESERVE);
+        if space.available < 4 * size || self.disk.open(&reserve).is_ok() {
             return Ok(());
         }
-        self.disk.open_writable(&self.reserve)?.allocate(size)
+        self.disk.open_writable(&reserve)?.allocate(size)
     }
 
     fn when_there_is_room<T>(&self, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
@@ -54,7 +57,9 @@ impl Reserved {
                     if tries == 1 {
                         tracing::error!("waiting for disk space: {error}");
                     }
-                    self.disk.remove(&self.reserve)?;
+                    for dir in self.dirs.iter() {
+                        self.disk.remove(&dir.join(RESERVE))?;
+                    }
                     std::thread::sleep(if tries == 0 {
                         Duration::ZERO
                     } else {
@@ -124,8 +129,20 @@ impl DiskFile for ReservedFile {
             .when_there_is_room(|| self.file.write_at(parts, offset))
     }
 
+    fn read_cached(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.file.read_cached(buffer, offset)
+    }
+
+    fn expect_random_reads(&self) -> io::Result<()> {
+        self.file.expect_random_reads()
+    }
+
+    fn lock_pages(&self) -> io::Result<Box<dyn Send + Sync>> {
+        self.file.lock_pages()
+    }
+
     fn allocate(&self, len: u64) -> io::Result<()> {
-        self.owner.when_there_is_room(|| self.file.allocate(len))
+        self.file.allocate(len)
     }
 
     fn cut(&self, len: u64) -> io::Result<()> {

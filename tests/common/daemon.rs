@@ -23,6 +23,8 @@ pub struct Daemon {
     role: &'static str,
     /// Another program than `keelmq`, which takes the settings file alone.
     program: Option<PathBuf>,
+    /// A command that runs the server in its own place.
+    wrapper: Vec<String>,
     settings: BTreeMap<String, String>,
     runs: usize,
     dir: TempDir,
@@ -47,6 +49,7 @@ impl Daemon {
             process: None,
             role,
             program: None,
+            wrapper: Vec::new(),
             settings: BTreeMap::new(),
             runs: 0,
             dir: scratch_dir(),
@@ -69,6 +72,15 @@ impl Daemon {
     pub fn run_as(&mut self, program: PathBuf) -> &mut Self {
         self.program = Some(program);
         self
+    }
+
+    pub fn run_under(&mut self, wrapper: &[&str]) -> &mut Self {
+        self.wrapper = wrapper.iter().map(|&word| word.into()).collect();
+        self
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().child.id()
     }
 
     pub fn unset(&mut self, key: &str) -> &mut Self {
@@ -131,6 +143,16 @@ impl Daemon {
             Some(program) => (Command::new(program), vec!["settings"]),
             None => (keelmq(), vec![self.role, "-c", "settings"]),
         };
+        if let [wrapper, words @ ..] = &self.wrapper[..] {
+            let inner = std::mem::replace(&mut command, Command::new(wrapper));
+            command.args(words).arg(inner.get_program());
+            for (name, value) in inner.get_envs() {
+                match value {
+                    Some(value) => command.env(name, value),
+                    None => command.env_remove(name),
+                };
+            }
+        }
         let mut process = Process::spawn(
             command
                 .args(args)

@@ -13,6 +13,7 @@ use self::header::SendHeader;
 use self::requests::{Kind, stored_properties, tidy_light_queues};
 pub(super) use self::requests::{check_length, number};
 use super::clients::Alias;
+use super::lanes::busy;
 use super::stats::Put;
 use super::{Broker, Handled, answer, forbidden, illegal};
 use crate::config::Mode;
@@ -38,7 +39,7 @@ pub struct Receipt {
     record_sizes: Vec<usize>,
     unique_key: Option<String>,
     put: Put,
-    /// Whether the reply may have to wait for slaves.
+    /// Whether the sender wants to hear of a late sync or slave.
     waits: bool,
     /// The topic and due time of a timer.
     recallable: Option<(String, i64)>,
@@ -57,6 +58,9 @@ struct Contents<'a> {
 
 impl Broker {
     pub(super) async fn send(self: &Arc<Self>, request: &Command, reply: Reply) {
+        if let Err(refusal) = self.check_log_keeps_up() {
+            return self.refuse_send(reply, refusal);
+        }
         let (write, receipt) = match self.prepare(request, reply.connection()).await {
             Ok(prepared) => prepared,
             Err(refusal) => return self.refuse_send(reply, refusal),
@@ -64,10 +68,38 @@ impl Broker {
         let broker = self.clone();
         let on_result = move |result: Result<Outcome, WriteError>| match result {
             Ok(Ok(done)) => broker.answer_once_confirmed(receipt, done, reply),
-            Ok(Err(refused)) => broker.refuse_send(reply, refused.into()),
+            Err(WriteError::Unsynced(Ok(done))) if receipt.waits => {
+                let stored = broker.acknowledge(receipt, done);
+                let code = response::FLUSH_DISK_TIMEOUT;
+                answer(reply, stored.map(|stored| Command { code, ..stored }));
+            }
+            Err(WriteError::Unsynced(Ok(done))) => answer(reply, broker.acknowledge(receipt, done)),
+            Ok(Err(refused)) | Err(WriteError::Unsynced(Err(refused))) => {
+                broker.refuse_send(reply, refused.into())
+            }
             Err(error) => broker.refuse_send(reply, error.into()),
         };
-        self.batcher.enqueue(write, on_result).await;
+        self.batcher.enqueue_send(write, on_result).await;
+    }
+
+    /// Under Raft a node with a hung disk passes the lead on instead, and forwards its sends.
+    fn check_log_keeps_up(&self) -> Result<(), Refusal> {
+        let (config, log) = (&self.config, self.machine.log());
+        if config.pooled {
+            if config.fail_without_buffer && !log.has_room() {
+                return Err(busy(
+                    "the pool of write buffers is used up (transientStorePoolSize)",
+                ));
+            }
+        } else if config.fast_failure
+            && !matches!(config.mode, Mode::Raft(_))
+            && log.busy_for() >= config.max_write_time
+        {
+            return Err(busy(
+                "a write to the log is stuck (osPageCacheBusyTimeOutMills)",
+            ));
+        }
+        Ok(())
     }
 
     fn refuse_send(&self, reply: Reply, refusal: Refusal) {
@@ -200,7 +232,7 @@ impl Broker {
         };
         let receipt = Receipt {
             put: self.stats.begin_put(topic),
-            waits: matches!(self.config.mode, Mode::Classic(_))
+            waits: !matches!(self.config.mode, Mode::Raft(_))
                 && properties::get(header.properties, "WAIT")
                     .is_none_or(|it| it.eq_ignore_ascii_case("true")),
             record_sizes: records.iter().map(Record::encoded_len).collect(),

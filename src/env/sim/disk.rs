@@ -38,6 +38,8 @@ struct Inner {
     failing_syncs: bool,
     /// At 100, a file cannot grow.
     used_percent: u8,
+    /// Directories that are on disks of their own.
+    other_disks: BTreeMap<PathBuf, u8>,
     /// Changes left before every further one fails, as if the power went just there.
     fuse: Option<u64>,
 }
@@ -124,6 +126,10 @@ impl SimDisk {
 
     pub fn fill_to(&self, percent: u8) {
         self.0.0.lock().used_percent = percent;
+    }
+
+    pub fn fill_dir_to(&self, dir: &str, percent: u8) {
+        self.0.0.lock().other_disks.insert(dir.into(), percent);
     }
 
     pub fn fail_syncs(&self) {
@@ -371,11 +377,12 @@ impl Disk for Mount {
         Ok(names.into_iter().collect())
     }
 
-    fn space(&self, _: &Path) -> io::Result<Space> {
-        let percent = u64::from(self.reading()?.used_percent);
+    fn space(&self, path: &Path) -> io::Result<Space> {
+        let inner = self.reading()?;
+        let percent = u64::from(*inner.other_disks.get(path).unwrap_or(&inner.used_percent));
         Ok(Space {
-            used: percent,
-            available: 100 - percent,
+            used: percent << 20,
+            available: (100 - percent) << 20,
         })
     }
 
@@ -412,8 +419,20 @@ impl DiskFile for OpenFile {
         Ok(())
     }
 
-    fn allocate(&self, len: u64) -> io::Result<()> {
-        self.cut(len)
+    fn read_cached(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.read_at(buffer, offset)
+    }
+
+    fn expect_random_reads(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn lock_pages(&self) -> io::Result<Box<dyn Send + Sync>> {
+        Ok(Box::new(()))
+    }
+
+    fn allocate(&self, _: u64) -> io::Result<()> {
+        self.mount.changing("allocate", &self.kind).map(drop)
     }
 
     fn cut(&self, len: u64) -> io::Result<()> {

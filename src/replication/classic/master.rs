@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::ClassicNode;
 use super::history::{Comparison, History};
@@ -101,7 +101,8 @@ impl ClassicNode {
         })
     }
 
-    /// Sends only what is synced, so a master that loses power is never behind a slave.
+    /// Sends only what is synced, so a master that loses power is never behind a slave. With
+    /// ASYNC_FLUSH it asks for the syncs.
     async fn stream_log(&self, writer: &mut Writer, mut sent: Boundary) -> io::Result<()> {
         let (machine, log) = (&self.log.machine, self.log.machine.log());
         loop {
@@ -113,13 +114,15 @@ impl ClassicNode {
                 writer.send(&Transfer::Base, vec![file]).await?;
             }
             let mut frames = Vec::new();
-            if let Ok(synced) =
-                timeout(self.config.heartbeat, log.wait_synced(sent.position + 1)).await
-            {
+            let more = async {
+                log.wait_written(sent.position + 1).await?;
+                log.sync_to(sent.position + 1).await
+            };
+            if let Ok(synced) = timeout(self.config.heartbeat, more).await {
                 synced?;
                 let synced = log.synced();
                 frames = log
-                    .read(sent.next_index()..u64::MAX, self.config.batch_bytes)
+                    .read(sent.next_index()..u64::MAX, self.config.packet_bytes())
                     .await?;
                 frames.retain(|frame| frame.end().position <= synced);
                 let continues = frames
@@ -136,8 +139,14 @@ impl ClassicNode {
             }
 
             let bytes = frames.iter().flat_map(frame_parts).collect();
-            writer.send(&Transfer::Frames(sent.position), bytes).await?;
+            let (from, began) = (sent.position, Instant::now());
+            writer.send(&Transfer::Frames(from), bytes).await?;
             sent = frames.last().map_or(sent, |last| last.end());
+            if self.config.limits_rate {
+                let seconds =
+                    (sent.position - from) as f64 / self.config.max_bytes_per_second as f64;
+                sleep_until(began + Duration::from_secs_f64(seconds)).await;
+            }
         }
     }
 

@@ -28,12 +28,12 @@ pub use self::rejoin::{forget_role, set_fork_aside};
 use self::seat::{Post, Seat};
 use self::slaves::Slaves;
 use self::wire::{Master, Purpose, Verdict};
-use super::local::LocalLog;
+use super::local::{LocalLog, LocalOptions};
 use super::{
     Census, Confirmation, GroupChange, NoteListener, Progress, Replicator, Role, Standing,
     Submission, WriteError,
 };
-use crate::config::{ClassicConfig, ClassicRole, FlushMode};
+use crate::config::{ClassicConfig, ClassicRole};
 use crate::env::{Env, blocking};
 use crate::state::{Machine, Write};
 use crate::store::log::Position;
@@ -44,8 +44,7 @@ pub struct ClassicOptions {
     pub config: ClassicConfig,
     pub broker_name: String,
     pub addr: (IpAddr, u16),
-    pub flush: FlushMode,
-    pub disk_full_percent: u8,
+    pub local: LocalOptions,
 }
 
 pub struct ClassicNode {
@@ -61,7 +60,6 @@ pub struct ClassicNode {
     stopping: CancellationToken,
 
     slaves: Slaves,
-    reply_waits: Notify,
 
     master_addr: watch::Sender<Option<String>>,
     linked: AtomicBool,
@@ -95,8 +93,7 @@ impl ClassicNode {
             config,
             broker_name,
             addr,
-            flush,
-            disk_full_percent,
+            local,
         } = options;
         let addr = SocketAddr::from(addr).to_string();
         let listener = env.net.listen(&addr).await.map_err(|error| {
@@ -106,7 +103,7 @@ impl ClassicNode {
             )
         })?;
         let (dir, broker_id) = (machine.dir().clone(), config.broker_id);
-        let log = LocalLog::start(env, machine, flush, disk_full_percent).await?;
+        let log = LocalLog::start(env, machine, local).await?;
         let last_term = log.last_term();
         let seat = blocking(move || {
             let seat = Seat::for_start(Seat::load(&dir)?, broker_id, last_term);
@@ -138,7 +135,7 @@ impl ClassicNode {
             listener: OnceLock::new(),
             stopping: CancellationToken::new(),
             slaves: Slaves::default(),
-            reply_waits: Notify::new(),
+
             master_addr: watch::Sender::new(configured_master),
             linked: AtomicBool::new(false),
             following: Mutex::default(),
@@ -150,7 +147,6 @@ impl ClassicNode {
             tokio::join!(
                 runner.clone().serve(listener),
                 runner.keep_following(),
-                runner.sync_for_replies(),
                 runner.time_replies_out(),
             );
         }));
@@ -214,17 +210,6 @@ impl ClassicNode {
         Ok(Progress::Done(Vec::new()))
     }
 
-    /// Slaves get only what is synced, so with ASYNC_FLUSH a waiting reply has to ask for that.
-    async fn sync_for_replies(&self) {
-        let log = self.log.machine.log();
-        loop {
-            self.reply_waits.notified().await;
-            let applied = self.log.machine.view().end.position;
-            // A failed sync stops the node.
-            let _ = log.sync_to(applied).await;
-        }
-    }
-
     async fn time_replies_out(&self) {
         loop {
             sleep(TIMEOUT_CHECK_INTERVAL).await;
@@ -265,7 +250,7 @@ impl Replicator for ClassicNode {
 
     /// A slave answers from what it has, so that it is of use while its master is down.
     fn read_barrier(&self) -> BoxFuture<'_, Result<(), WriteError>> {
-        Box::pin(async { Ok(()) })
+        Box::pin(self.log.read_barrier())
     }
 
     fn role(&self) -> watch::Receiver<Role> {
@@ -317,7 +302,7 @@ impl Replicator for ClassicNode {
         match self.as_master() {
             Some(Master { waits: true, .. }) => {
                 if self.slaves.confirm(&self.config, position, then) {
-                    self.reply_waits.notify_one();
+                    self.log.machine.log().hurry();
                 }
             }
             Some(_) => then(None),

@@ -22,7 +22,7 @@ use super::network::Channel;
 use super::types::{Data, Raft};
 use crate::replication::batcher::MIN_COMMIT_WAIT;
 use crate::replication::{
-    Census, GroupChange, NoteListener, Progress, Replicator, Role, Submission, WriteError,
+    Census, Doubt, GroupChange, NoteListener, Progress, Replicator, Role, Submission, WriteError,
 };
 use crate::state::Write;
 
@@ -137,8 +137,12 @@ impl RaftNode {
             };
             match result {
                 Some(Ok(applied)) => Ok(applied.data),
-                Some(Err(_)) => Err("the leader changed before the write was committed".into()),
-                None => Err("the broker stopped before the write was committed".into()),
+                Some(Err(_)) => Err(Doubt::Unknown(
+                    "the leader changed before the write was committed".into(),
+                )),
+                None => Err(Doubt::Unknown(
+                    "the broker stopped before the write was committed".into(),
+                )),
             }
         }))
     }
@@ -156,7 +160,7 @@ impl RaftNode {
         {
             Response::Declined(reason) => return Submission::Declined(reason),
             Response::Applied(outcomes) => Ok(outcomes),
-            other => Err(failure(other)),
+            other => Err(failure(other).into()),
         };
         Submission::Accepted(Box::pin(ready(result)))
     }

@@ -22,8 +22,8 @@ use super::{RaftNode, copies};
 use crate::codec::invalid_data;
 use crate::config::RaftConfig;
 use crate::env::{Env, Listener, Stream};
-use crate::replication::Submission;
 use crate::replication::packet::{self, MAX_PACKET_BYTES, Packet};
+use crate::replication::{Doubt, Submission};
 use crate::state::{Image, Operation, Write};
 use crate::store::log::{EntryId, Frame};
 use crate::store::small_file::SmallFile;
@@ -247,9 +247,11 @@ async fn answer(node: &RaftNode, request: Request, attachment: Bytes) -> io::Res
             .await
         {
             Submission::Declined(reason) => Response::Declined(reason),
-            Submission::Accepted(applied) => applied
-                .await
-                .map_or_else(Response::Unknown, Response::Applied),
+            Submission::Accepted(applied) => match applied.await {
+                Ok(outcomes) => Response::Applied(outcomes),
+                Err(Doubt::Unknown(cause)) => Response::Unknown(cause),
+                Err(Doubt::Unsynced(_)) => Response::Unknown("the write is not synced".into()),
+            },
         },
         (Request::LastEntry, _) => node.leaders_last_entry().await,
         (Request::Note, _) => node.hear(attachment).await,

@@ -2,6 +2,7 @@ use super::*;
 use crate::env::sim::SimDisk;
 use crate::state::tests::{commit, put_topic, send, start, with_properties};
 use crate::state::{Fetch, Filter, Operation, Write};
+use crate::store::log::Reach;
 
 #[test]
 fn the_chain_stays_logarithmic() {
@@ -46,6 +47,7 @@ async fn any_range_reads_as_it_was_sent_from_memory_and_from_files() {
         for first in 0..sent.len() {
             let max_count = random.usize(1..5);
             let fetch = Fetch {
+                reach: Reach::Disk,
                 queue,
                 offsets: first as u64..sent.len() as u64,
                 filter: &Filter::Everything,

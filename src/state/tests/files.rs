@@ -41,7 +41,7 @@ async fn a_checkpoint_is_never_ahead_of_the_log() {
     let disk = SimDisk::default();
     let env = sim::env(&disk, &SimNet::default(), "");
     let options = LogOptions {
-        flush: Flush::Every(std::time::Duration::MAX),
+        flush: Flush::ON_REQUEST,
         ..LOG_OPTIONS
     };
     let dir = directory(&env, Identity::Single).unwrap();

@@ -12,21 +12,15 @@ use crate::codec;
 use crate::env::Env;
 use crate::env::sim::{self, SimDisk, SimNet, eventually};
 use crate::protocol::message::record::Record;
-use crate::store::log::{EntryId, Flush, LogOptions, NewEntry, Position};
+use crate::store::log::{EntryId, Flush, LogOptions, NewEntry, Position, Reach};
 use crate::store::queue::QueueKey;
 use crate::store::small_file::SmallFile;
 use crate::store::{Directory, Identity, Layout};
 
-pub const LOG_OPTIONS: LogOptions = LogOptions {
-    segment_bytes: 4096,
-    flush: Flush::EveryGroup,
-};
+pub const LOG_OPTIONS: LogOptions = LogOptions::plain(4096, Flush::InWriter);
 
 pub fn directory(env: &Env, identity: Identity) -> io::Result<Arc<Directory>> {
-    let layout = Layout {
-        root: "/s".into(),
-        log_dir: "/s/commitlog".into(),
-    };
+    let layout = Layout::under("/s");
     Directory::open(env.disk.clone(), layout, identity).map(Arc::new)
 }
 
@@ -96,6 +90,7 @@ pub async fn read(
         let (max_count, max_bytes) = (7, 500);
         let fetched = machine
             .fetch(Fetch {
+                reach: Reach::Disk,
                 queue,
                 offsets: offsets.clone(),
                 filter,

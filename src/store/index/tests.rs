@@ -13,9 +13,8 @@ use crate::store::{Directory, Identity, Layout};
 const HOT: u64 = 0x7000 << 48;
 
 async fn open(disk: &SimDisk) -> Arc<Index> {
-    let (root, log_dir) = ("/s".into(), "/s/commitlog".into());
     let disk = Arc::new(disk.mount());
-    let store = Directory::open(disk.clone(), Layout { root, log_dir }, Identity::Single).unwrap();
+    let store = Directory::open(disk.clone(), Layout::under("/s"), Identity::Single).unwrap();
     let index = Index::new(disk, &store, usize::MAX);
     index.load(Position(0), async |_| true).await.unwrap();
     index
@@ -122,6 +121,18 @@ async fn runs_stay_few_and_expired_postings_leave_the_disk() {
 struct Counting(Box<dyn DiskFile>, AtomicU64);
 
 impl DiskFile for Counting {
+    fn read_cached(&self, _: &mut [u8], _: u64) -> io::Result<()> {
+        unreachable!()
+    }
+
+    fn expect_random_reads(&self) -> io::Result<()> {
+        unreachable!()
+    }
+
+    fn lock_pages(&self) -> io::Result<Box<dyn Send + Sync>> {
+        unreachable!()
+    }
+
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.1.fetch_add(1, Ordering::Relaxed);
         self.0.read_at(buffer, offset)

@@ -1,19 +1,22 @@
 //! The commit log: the one copy of every message, and the log that Raft replicates.
 //!
-//! An append takes its position at once and is readable from memory; a writer thread makes it
-//! durable. Positions are ordered: start ≤ synced ≤ written ≤ end.
+//! An append takes its position at once and is readable from memory; background threads write
+//! and sync it. Positions are ordered: start ≤ synced ≤ written ≤ end.
 //!
 //! Appends, truncations and purges come from one task at a time. Any task may read.
 
 mod files;
+mod flush;
 mod frame;
 mod marks;
+mod options;
 mod outline;
 mod peek;
 mod reader;
 mod recovery;
 mod repair;
 mod segment;
+mod spare;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -32,16 +35,19 @@ use tokio::time::Instant;
 
 pub use files::{put_back, saved_committed, saved_start, stored_frames};
 pub use frame::{Boundary, EntryId, Frame, Kind, MAX_PAYLOAD_BYTES, Payload, Position};
-pub use reader::Extent;
+pub use options::{Flush, LazyFlush, LogOptions, Pool};
+pub use reader::{Extent, Reach};
 pub use recovery::{Damaged, give_up_after};
 pub use repair::{Replicas, Unmended};
 pub use segment::is_damage;
 
+use self::flush::{OnDurable, Progress, Syncer};
 use self::marks::{Marks, MarksFile};
 use self::outline::Outline;
-use self::segment::{SEGMENT_HEADER_BYTES, Segment};
+use self::segment::SEGMENT_HEADER_BYTES;
+use self::spare::Spare;
 use self::tail::Tail;
-use self::writer::{Command, Commands, OnDurable, Progress, Writer};
+use self::writer::{Command, Commands};
 use super::Directory;
 use super::small_file::SmallFile;
 use crate::env::{Disk, Fatal, blocking};
@@ -49,20 +55,6 @@ use crate::planted;
 
 /// Appends wait while the writer is this far behind, which bounds its queue.
 const MAX_UNWRITTEN_BYTES: u64 = 32 << 20;
-
-/// When the writer syncs what nobody is waiting for.
-#[derive(Clone, Copy, Debug)]
-pub enum Flush {
-    EveryGroup,
-    Every(Duration),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct LogOptions {
-    /// A frame larger than this gets a segment of its own.
-    pub segment_bytes: u64,
-    pub flush: Flush,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vote {
@@ -87,7 +79,8 @@ pub struct NewEntry {
 
 pub struct CommitLog {
     dir: Arc<Directory>,
-    segment_bytes: u64,
+    options: LogOptions,
+    spare: Arc<Mutex<Option<Spare>>>,
     inner: Mutex<Inner>,
     commands: Commands,
     progress: watch::Receiver<Progress>,
@@ -144,27 +137,17 @@ impl CommitLog {
         } = recovery::recover(&dir, checkpoint)?;
         let end = outline.end.position;
         let committed = Arc::new(AtomicU64::new(marks.saved.unwrap_or_default().committed.0));
-        let (publisher, progress) = watch::channel(Progress {
-            written: end,
-            synced: end,
-        });
-        let active = outline
-            .segments
-            .last()
-            .map(|&base| Segment::open_writable(&dir, base));
-        let busy_since = Arc::new(Mutex::new(None));
-        let writer = Writer {
+        let syncer = Arc::new(Syncer::new(dir.clone(), end, marks, committed.clone()));
+        let progress = syncer.progress.subscribe();
+        let (spare, busy_since) = (Arc::default(), Arc::default());
+        let setup = writer::Setup {
             dir: dir.clone(),
-            flush: options.flush,
-            active: active.transpose()?,
-            marks,
-            committed: committed.clone(),
-            busy_since: busy_since.clone(),
-            progress: publisher,
-            last_sync: Instant::now(),
-            last_mark: Instant::now(),
+            options,
+            syncer,
+            spare: Arc::clone(&spare),
+            busy_since: Arc::clone(&busy_since),
         };
-        let commands = writer.start(fatal.clone())?;
+        let commands = writer::start(setup, outline.segments.last().copied(), fatal.clone())?;
         let inner = Inner {
             outline,
             tail: Tail::default(),
@@ -174,7 +157,8 @@ impl CommitLog {
         };
         Ok(Arc::new(Self {
             dir,
-            segment_bytes: options.segment_bytes,
+            options,
+            spare,
             inner: Mutex::new(inner),
             commands,
             progress,
@@ -245,10 +229,8 @@ impl CommitLog {
         entries: impl IntoIterator<Item = NewEntry>,
         on_durable: Option<OnDurable>,
     ) -> io::Result<Option<Frame>> {
-        let end = self.end().position;
-        self.wait_written(Position(end.0.saturating_sub(MAX_UNWRITTEN_BYTES)))
-            .await?;
-        let written = self.progress.borrow().written;
+        self.wait_written(self.written_for_room()).await?;
+        let written = self.written();
 
         let mut inner = self.inner.lock();
         let (mut commands, mut last) = (Vec::new(), None);
@@ -270,7 +252,8 @@ impl CommitLog {
                 break;
             }
             let starts_segment = inner.outline.segments.last().is_none_or(|&base| {
-                SEGMENT_HEADER_BYTES + (frame.end().position - base) > self.segment_bytes
+                SEGMENT_HEADER_BYTES + (frame.end().position - base) > self.options.segment_bytes
+                    || self.dir.log_dirs.is_closed(base.0)
             });
             inner.outline.extend(&frame, starts_segment);
             inner.tail.push(frame.clone(), written);
@@ -285,6 +268,32 @@ impl CommitLog {
         outcome.map(|()| last)
     }
 
+    /// How far the log must be written for an append not to wait.
+    fn written_for_room(&self) -> Position {
+        let room = (self.options.pool).map_or(MAX_UNWRITTEN_BYTES, |pool| pool.capacity_bytes);
+        Position(self.end().position.0.saturating_sub(room))
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.written() >= self.written_for_room()
+    }
+
+    /// Whether appends wait in memory for more to come.
+    pub fn is_pooled(&self) -> bool {
+        self.options.pool.is_some()
+    }
+
+    /// Has what is pooled written now.
+    pub fn hurry(&self) {
+        if self.is_pooled() {
+            let _ = self.commands.send(vec![Command::Hurry]);
+        }
+    }
+
+    pub fn written(&self) -> Position {
+        self.progress.borrow().written
+    }
+
     pub fn synced(&self) -> Position {
         self.progress.borrow().synced
     }
@@ -293,7 +302,7 @@ impl CommitLog {
         self.wait_for(|progress| progress.written >= position).await
     }
 
-    /// Waits for the writer's own next syncs, where `sync_to` asks for one.
+    /// Waits for the log's own next syncs, where `sync_to` asks for one.
     pub async fn wait_synced(&self, position: Position) -> io::Result<()> {
         self.wait_for(|progress| progress.synced >= position).await
     }

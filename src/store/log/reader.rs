@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use super::CommitLog;
 use super::frame::{Frame, Position};
-use super::segment::{Segment, is_damage};
+use super::segment::{self, Segment, is_damage};
 use crate::codec::invalid_data;
-use crate::env::blocking;
+use crate::env::{DiskFile, blocking};
 use crate::planted;
+use crate::store::open_files::FileName;
 
 /// Stored bytes, and the checksum that they had when their entry was applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -20,6 +21,14 @@ pub struct Extent {
     pub position: Position,
     pub len: u32,
     pub crc: u32,
+}
+
+/// How far a read may have to go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// It fails with `WouldBlock` if the page cache does not have the bytes.
+    Memory,
+    Disk,
 }
 
 struct Unreadable {
@@ -52,7 +61,21 @@ impl CommitLog {
 
     /// The extents, which must be committed and ascending, back to back.
     pub async fn read_extents(self: &Arc<Self>, extents: &[Extent]) -> io::Result<Vec<u8>> {
-        self.repairing(|| self.gather(extents)).await
+        self.read_within(Reach::Disk, extents).await
+    }
+
+    pub async fn read_within(
+        self: &Arc<Self>,
+        reach: Reach,
+        extents: &[Extent],
+    ) -> io::Result<Vec<u8>> {
+        self.repairing(|| self.gather(reach, extents)).await
+    }
+
+    /// The segment that holds `position`, as far as it is filled.
+    pub fn segment_around(&self, position: Position) -> Option<Range<Position>> {
+        let (base, end) = self.inner.lock().outline.segment_at(position)?;
+        (position < end).then_some(base..end)
     }
 
     async fn repairing<T, F>(&self, read: impl Fn() -> F) -> io::Result<T>
@@ -114,7 +137,11 @@ impl CommitLog {
         }
     }
 
-    async fn gather(self: &Arc<Self>, extents: &[Extent]) -> Result<Vec<u8>, Unreadable> {
+    async fn gather(
+        self: &Arc<Self>,
+        reach: Reach,
+        extents: &[Extent],
+    ) -> Result<Vec<u8>, Unreadable> {
         let recent: Vec<_> = {
             let inner = self.inner.lock();
             let in_tail =
@@ -122,11 +149,16 @@ impl CommitLog {
             extents.iter().rev().map_while(in_tail).collect()
         };
         let mut bytes = Vec::with_capacity(extents.iter().map(|extent| extent.len as usize).sum());
-        let older = extents[..extents.len() - recent.len()].to_vec();
-        if let Some(&Extent { position, .. }) = older.first() {
-            let log = self.clone();
-            let read = blocking(move || Ok(log.read_from_disk(&older, bytes)));
-            bytes = read.await.map_err(at(position))??;
+        let mut rest = &extents[..extents.len() - recent.len()];
+        while let Some(&Extent { position, .. }) = rest.first() {
+            let gone = || io::Error::other(format!("position {position} is no longer in the log"));
+            let segment = self
+                .segment_around(position)
+                .ok_or_else(gone)
+                .map_err(at(position))?;
+            let here;
+            (here, rest) = rest.split_at(rest.partition_point(|it| it.position < segment.end));
+            bytes = self.read_segment(reach, segment.start, here, bytes).await?;
         }
         recent
             .iter()
@@ -135,50 +167,82 @@ impl CommitLog {
         Ok(bytes)
     }
 
-    fn read_from_disk(
-        &self,
+    /// Tries the page cache from this thread. All else, damage included, is for a blocking one.
+    async fn read_segment(
+        self: &Arc<Self>,
+        reach: Reach,
+        base: Position,
         extents: &[Extent],
         mut bytes: Vec<u8>,
     ) -> Result<Vec<u8>, Unreadable> {
-        let mut rest = extents;
-        while let Some(&Extent { position, .. }) = rest.first() {
-            let found = self
-                .inner
-                .lock()
-                .outline
-                .segment_at(position)
-                .filter(|&(_, end)| position < end);
-            let gone = || io::Error::other(format!("position {position} is no longer in the log"));
-            let (base, end) = found.ok_or_else(gone).map_err(at(position))?;
-            let segment = Segment::open(&self.dir, base).map_err(at(position))?;
-            let here;
-            (here, rest) = rest.split_at(rest.iter().take_while(|e| e.position < end).count());
-            for run in here.chunk_by(|a, b| a.position + a.len.into() == b.position) {
-                read_run(&segment, run, &mut bytes)?;
+        let (name, held) = (FileName::Segment { base: base.0 }, bytes.len());
+        let is_cold = |fault: &Unreadable| fault.cause.kind() == io::ErrorKind::WouldBlock;
+        if let Some(file) = self.dir.open_files.get(name) {
+            match read_runs(&*file, Reach::Memory, base, extents, &mut bytes) {
+                Ok(()) => return Ok(bytes),
+                Err(fault) if reach == Reach::Memory && is_cold(&fault) => return Err(fault),
+                Err(_) => bytes.truncate(held),
             }
         }
-        Ok(bytes)
+        let (log, position, extents) = (self.clone(), extents[0].position, extents.to_vec());
+        let read = blocking(move || {
+            let file: Arc<dyn DiskFile> = Segment::open(&log.dir, base)?.file.into();
+            if !log.options.read_ahead {
+                file.expect_random_reads()?;
+            }
+            log.dir.open_files.keep(name, file.clone());
+            let mut read = read_runs(&*file, reach, base, &extents, &mut bytes);
+            // Some file systems cannot say what they have cached.
+            if reach == Reach::Memory && read.as_ref().is_err_and(|fault| !is_cold(fault)) {
+                bytes.truncate(held);
+                read = read_runs(&*file, Reach::Disk, base, &extents, &mut bytes);
+            }
+            Ok(read
+                .map(|()| bytes)
+                .map_err(|Unreadable { position, cause }| {
+                    let cause = segment::locate(
+                        &segment::path(&log.dir, base, "log"),
+                        base,
+                        position,
+                        cause,
+                    );
+                    Unreadable { position, cause }
+                }))
+        });
+        read.await.map_err(at(position))?
     }
 }
 
 /// Reads adjacent extents with one call. They are in one frame, as headers lie between frames.
-fn read_run(segment: &Segment, run: &[Extent], bytes: &mut Vec<u8>) -> Result<(), Unreadable> {
-    let (mut start, position) = (bytes.len(), run[0].position);
-    bytes.resize(
-        start + run.iter().map(|extent| extent.len as usize).sum::<usize>(),
-        0,
-    );
-    segment
-        .file
-        .read_at(&mut bytes[start..], segment.file_offset(position))
-        .map_err(at(position))?;
-    for extent in run {
-        let end = start + extent.len as usize;
-        if crc32fast::hash(&bytes[start..end]) != extent.crc && !planted::bug("ignore-checksum") {
-            let cause = invalid_data("the record fails its checksum");
-            return Err(at(position)(segment.locate(extent.position, cause)));
+fn read_runs(
+    file: &dyn DiskFile,
+    reach: Reach,
+    base: Position,
+    extents: &[Extent],
+    bytes: &mut Vec<u8>,
+) -> Result<(), Unreadable> {
+    for run in extents.chunk_by(|a, b| a.position + a.len.into() == b.position) {
+        let (mut start, position) = (bytes.len(), run[0].position);
+        bytes.resize(
+            start + run.iter().map(|extent| extent.len as usize).sum::<usize>(),
+            0,
+        );
+        let (buffer, offset) = (&mut bytes[start..], segment::file_offset(base, position));
+        match reach {
+            Reach::Memory => file.read_cached(buffer, offset),
+            Reach::Disk => file.read_at(buffer, offset),
         }
-        start = end;
+        .map_err(at(position))?;
+        for extent in run {
+            let end = start + extent.len as usize;
+            if crc32fast::hash(&bytes[start..end]) != extent.crc && !planted::bug("ignore-checksum")
+            {
+                return Err(at(extent.position)(invalid_data(
+                    "the record fails its checksum",
+                )));
+            }
+            start = end;
+        }
     }
     Ok(())
 }

@@ -19,7 +19,7 @@ use super::outline::{Outline, SegmentIndex};
 use super::segment::{self, Segment};
 use crate::codec::invalid_data;
 use crate::store::Directory;
-use crate::store::small_file::{SmallFile, list_numbered};
+use crate::store::small_file::{SmallFile, list_numbered, numbered};
 
 pub struct Recovered {
     pub outline: Outline,
@@ -49,17 +49,16 @@ impl Damaged {
 /// Safe only once another copy of the rest is certain. Blocks.
 pub fn give_up_after(dir: &Directory, position: Position) -> io::Result<()> {
     let start = saved_start(dir)?.position;
-    for base in list_numbered(&*dir.disk, &dir.layout.log_dir, "idx")?
-        .into_iter()
-        .map(Position)
-    {
-        let path = segment::path(dir, base, "idx");
-        if !SegmentIndex::read(&*dir.disk, &path).is_ok_and(|index| index.end.position <= position)
-        {
-            dir.disk.remove(&path)?;
+    for home in dir.log_dirs.all() {
+        for base in list_numbered(&*dir.disk, home, "idx")? {
+            let path = home.join(numbered(base, "idx"));
+            let index = SegmentIndex::read(&*dir.disk, &path);
+            if !index.is_ok_and(|index| index.end.position <= position) {
+                dir.disk.remove(&path)?;
+            }
         }
+        dir.disk.sync_dir(home)?;
     }
-    dir.disk.sync_dir(&dir.layout.log_dir)?;
     if position < start {
         segment::bases(dir)?
             .into_iter()
@@ -108,8 +107,10 @@ pub fn recover(dir: &Directory, checkpoint: Position) -> io::Result<Recovered> {
     } = scan;
     let end = outline.end.position;
     if end < floor.max(start.position) || (fault.is_some() && marks.saved.is_none()) {
-        let log_dir = dir.layout.log_dir.display();
-        let cause = fault.map_or(format!("{log_dir} ends early"), |fault| fault.to_string());
+        let dirs = dir.log_dir_names();
+        let cause = fault.map_or(format!("the log in {dirs} ends early"), |fault| {
+            fault.to_string()
+        });
         return Err(io::Error::new(
             io::ErrorKind::InvalidData,
             Damaged {
@@ -143,7 +144,7 @@ pub fn recover(dir: &Directory, checkpoint: Position) -> io::Result<Recovered> {
 fn first_live(dir: &Directory, bases: &[Position], start: Boundary) -> io::Result<usize> {
     let from_start = bases.partition_point(|&base| base < start.position);
     let straddles = match bases[..from_start].last() {
-        Some(&base) => Segment::open(dir, base)?.end()? > start.position,
+        Some(&base) => !Segment::open(dir, base)?.is_blank_from(start.position)?,
         None => false,
     };
     Ok(from_start - usize::from(straddles))
@@ -188,12 +189,18 @@ impl Scan<'_> {
             self.outline.end = index.end;
         }
         let mut frames = segment.frames(self.outline.end.position, file_end);
-        while let Some(frame) = frames.next()? {
+        loop {
+            let frame = match frames.next() {
+                Ok(Some(frame)) => frame,
+                Err(fault) if !segment.is_blank_from(self.outline.end.position)? => {
+                    return Err(fault);
+                }
+                _ => return Ok(()),
+            };
             let continues = self.outline.check_continues(&frame);
             continues.map_err(|cause| segment.locate(frame.position, cause))?;
             self.outline.extend(&frame, frame.position == base);
         }
-        Ok(())
     }
 
     /// An index that is missing or damaged only costs a longer scan.
@@ -228,5 +235,9 @@ fn make_durable(dir: &Directory, outline: &Outline, floor: Position) -> io::Resu
         segment.file.cut(segment.file_offset(end))?;
         segment.file.sync()?;
     }
-    dir.disk.sync_dir(&dir.layout.log_dir)
+    for home in dir.log_dirs.all() {
+        dir.disk.remove(&home.join(segment::SPARE))?;
+        dir.disk.sync_dir(home)?;
+    }
+    Ok(())
 }

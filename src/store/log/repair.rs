@@ -180,7 +180,7 @@ impl CommitLog {
 
     /// Cut off at what is written.
     fn span_at(&self, position: Position) -> Option<Span> {
-        let written = self.progress.borrow().written;
+        let written = self.written();
         let inner = self.inner.lock();
         let outline = &inner.outline;
         let after = outline

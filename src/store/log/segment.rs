@@ -1,7 +1,8 @@
-//! One file of the log: a 64-byte header, then whole frames with no padding.
+//! One file of the log: a 64-byte header, then whole frames back to back, then perhaps zeros.
 
 use std::io;
-use std::path::PathBuf;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
 
@@ -9,11 +10,15 @@ use super::frame::{Frame, HEADER_BYTES, Header, Position};
 use crate::codec::invalid_data;
 use crate::env::DiskFile;
 use crate::store::Directory;
-use crate::store::small_file::{self, FORMAT_VERSION, list_numbered, numbered};
+use crate::store::open_files::FileName;
+use crate::store::small_file::{self, FORMAT_VERSION, numbered};
 
 const MAGIC: [u8; 4] = *b"KSEG";
 pub const SEGMENT_HEADER_BYTES: u64 = 64;
 const READ_AHEAD_BYTES: u64 = 1 << 20;
+/// The file that will be the next segment.
+pub const SPARE: &str = "spare";
+static ZEROS: [u8; 16 << 10] = [0; _];
 
 pub struct Segment {
     pub base: Position,
@@ -22,7 +27,21 @@ pub struct Segment {
 }
 
 pub fn path(dir: &Directory, base: Position, extension: &str) -> PathBuf {
-    dir.layout.log_dir.join(numbered(base.0, extension))
+    home(dir, base).join(numbered(base.0, extension))
+}
+
+fn home(dir: &Directory, base: Position) -> &Path {
+    dir.log_dirs.path(dir.log_dirs.home_of(base.0))
+}
+
+pub fn file_offset(base: Position, position: Position) -> u64 {
+    SEGMENT_HEADER_BYTES + (position - base)
+}
+
+/// Says where in which file `cause` was found.
+pub fn locate(path: &Path, base: Position, position: Position, cause: io::Error) -> io::Error {
+    let (path, offset) = (path.display(), file_offset(base, position));
+    io::Error::new(cause.kind(), format!("{path}, offset {offset}: {cause}"))
 }
 
 /// Whether an error from reading means that bytes are wrong or gone.
@@ -33,21 +52,35 @@ pub fn is_damage(error: &io::Error) -> bool {
 
 /// Of the segment files there are, ascending.
 pub fn bases(dir: &Directory) -> io::Result<Vec<Position>> {
-    let bases = list_numbered(&*dir.disk, &dir.layout.log_dir, "log")?;
+    let bases = dir.log_dirs.scan(&*dir.disk)?;
     Ok(bases.into_iter().map(Position).collect())
 }
 
 /// Durably writes frames over damage. The file itself, or its header, may be what is missing.
 pub fn rewrite(dir: &Directory, base: Position, frames: &[Frame]) -> io::Result<()> {
+    dir.log_dirs.settle(base.0, dir.log_dirs.home_of(base.0));
     let segment = Segment::create(dir, base)?;
     segment.write(frames)?;
-    segment.file.sync()
+    segment.file.sync()?;
+    dir.disk.sync_dir(segment.dir())
 }
 
 pub fn remove(dir: &Directory, base: Position) -> io::Result<()> {
     dir.disk.remove(&path(dir, base, "idx"))?;
     dir.disk.remove(&path(dir, base, "log"))?;
-    dir.disk.sync_dir(&dir.layout.log_dir)
+    dir.open_files.close(FileName::Segment { base: base.0 });
+    let home = home(dir, base);
+    dir.log_dirs.forget(base.0);
+    dir.disk.sync_dir(home)
+}
+
+/// A little at a time: the kernel would cache one large write in pages of that size, and a small
+/// write into those is slow to sync.
+pub fn write_zeros(file: &dyn DiskFile, offsets: Range<u64>) -> io::Result<()> {
+    offsets.clone().step_by(ZEROS.len()).try_for_each(|offset| {
+        let len = ZEROS.len().min((offsets.end - offset) as usize);
+        file.write_at(&[&ZEROS[..len]], offset)
+    })
 }
 
 impl Segment {
@@ -63,12 +96,14 @@ impl Segment {
         Ok(Self { base, file, path })
     }
 
-    /// The header becomes durable with the first frames.
+    /// Syncs nothing.
     pub fn create(dir: &Directory, base: Position) -> io::Result<Self> {
         let segment = Self::open_writable(dir, base)?;
-        segment.write_header(dir)?;
-        dir.disk.sync_dir(&dir.layout.log_dir)?;
-        Ok(segment)
+        segment.write_header(dir).map(|()| segment)
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
     }
 
     pub fn write_header(&self, dir: &Directory) -> io::Result<()> {
@@ -109,7 +144,7 @@ impl Segment {
     }
 
     pub fn file_offset(&self, position: Position) -> u64 {
-        SEGMENT_HEADER_BYTES + (position - self.base)
+        file_offset(self.base, position)
     }
 
     /// The position at which the file ends.
@@ -117,10 +152,22 @@ impl Segment {
         Ok(self.base + self.file.len()?.saturating_sub(SEGMENT_HEADER_BYTES))
     }
 
-    /// Says where in which file `cause` was found.
+    /// Whether the file holds only zeros from `position` on.
+    pub fn is_blank_from(&self, mut position: Position) -> io::Result<bool> {
+        let (end, mut buffer) = (self.end()?, vec![0; READ_AHEAD_BYTES as usize]);
+        while position < end {
+            let part = &mut buffer[..(end - position).min(READ_AHEAD_BYTES) as usize];
+            self.file.read_at(part, self.file_offset(position))?;
+            if (part.chunks(ZEROS.len())).any(|chunk| *chunk != ZEROS[..chunk.len()]) {
+                return Ok(false);
+            }
+            position = position + part.len() as u64;
+        }
+        Ok(true)
+    }
+
     pub fn locate(&self, position: Position, cause: io::Error) -> io::Error {
-        let (path, offset) = (self.path.display(), self.file_offset(position));
-        io::Error::new(cause.kind(), format!("{path}, offset {offset}: {cause}"))
+        locate(&self.path, self.base, position, cause)
     }
 
     /// Reads the frames from `start`, which begins one, up to `end`.

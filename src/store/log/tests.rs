@@ -6,17 +6,27 @@ use super::*;
 use crate::env::sim::SimDisk;
 use crate::store::{Identity, Layout};
 
-fn open_with(disk: &SimDisk, fatal: Fatal) -> io::Result<Arc<CommitLog>> {
-    let layout = Layout {
-        root: "/s".into(),
-        log_dir: "/s/commitlog".into(),
-    };
+const OPTIONS: LogOptions = LogOptions::plain(4096, Flush::ON_REQUEST);
+
+fn open_as(
+    disk: &SimDisk,
+    layout: Layout,
+    options: LogOptions,
+    fatal: Fatal,
+) -> io::Result<Arc<CommitLog>> {
     let dir = Directory::open(Arc::new(disk.mount()), layout, Identity::Single)?;
-    let options = LogOptions {
-        segment_bytes: 4096,
-        flush: Flush::Every(Duration::from_secs(3600)),
-    };
     CommitLog::open(Arc::new(dir), options, Position::default(), fatal)
+}
+
+fn open_with(disk: &SimDisk, fatal: Fatal) -> io::Result<Arc<CommitLog>> {
+    open_as(disk, Layout::under("/s"), OPTIONS, fatal)
+}
+
+fn two_disks() -> Layout {
+    Layout {
+        log_dirs: vec!["/a".into(), "/b".into()],
+        ..Layout::under("/s")
+    }
 }
 
 fn open(disk: &SimDisk) -> io::Result<Arc<CommitLog>> {
@@ -233,6 +243,46 @@ async fn a_failed_sync_is_fatal_and_confirms_nothing() {
     assert!(fatal.raised().await.contains("input/output error"));
 }
 
+#[tokio::test]
+async fn a_full_disk_is_left_at_once_and_skipped_while_another_has_room() {
+    let disk = SimDisk::default();
+    let log = open_as(&disk, two_disks(), OPTIONS, Fatal::default()).unwrap();
+    let mut frames = Vec::new();
+    for (a, b, used, len, homes) in [
+        (10, 20, 10, 10, "a"),
+        (85, 20, 20, 10, "ab"),
+        (85, 20, 20, 4000, "abb"),
+        (91, 95, 91, 10, "aabb"),
+    ] {
+        log.prepare_spare().ok();
+        disk.fill_dir_to("/a", a);
+        disk.fill_dir_to("/b", b);
+        assert_eq!(log.dir.measure_space().unwrap(), used);
+        frames.push(append(&log, 1, len).await.unwrap());
+        log.sync_to(log.end().position).await.unwrap();
+        let files = disk.find(".log");
+        let found: String = files.iter().map(|it| &it.to_str().unwrap()[1..2]).collect();
+        assert_eq!(found, homes);
+    }
+    log.close().await;
+    let log = open_as(&disk, two_disks(), OPTIONS, Fatal::default()).unwrap();
+    assert_eq!(read_all(&log).await.unwrap(), frames);
+}
+
+#[tokio::test]
+async fn zeros_after_the_last_frame_are_no_fault_but_zeros_in_its_place_are() {
+    let (disk, frames, segments) = closed_log().await;
+    for segment in &segments {
+        disk.edit(segment, |bytes| bytes.resize(4096, 0));
+    }
+    disk.delete(&disk.find("marks")[0]);
+    let log = open(&disk).unwrap();
+    assert_eq!(read_all(&log).await.unwrap(), frames);
+    log.close().await;
+    disk.edit(&segments[3], |bytes| bytes[64 + 2 * 1044..].fill(0));
+    assert!(refusal(&disk).contains("damaged at position 11484"));
+}
+
 /// What the log must hold after a crash, and what it may.
 #[derive(Default)]
 struct Model {
@@ -245,7 +295,8 @@ struct Model {
 
 impl Model {
     async fn step(&mut self, log: &CommitLog, rng: &mut fastrand::Rng) -> io::Result<()> {
-        match rng.u8(..12) {
+        match rng.u8(..13) {
+            12 if log.spare.lock().is_none() => drop(log.prepare_spare()?),
             0..=5 => {
                 let (index, len) = (self.frames.len() as u64, rng.usize(..2500));
                 let NewEntry { id, payload, .. } = entry(self.term, index, len);
@@ -305,6 +356,19 @@ async fn a_power_cut_at_any_step_leaves_a_prefix_with_all_that_was_synced() {
     for seed in 0..300 {
         let (disk, mut rng) = (SimDisk::default(), fastrand::Rng::with_seed(seed));
         let (mut model, mut committed) = (Model::default(), Position::default());
+        let options = LogOptions {
+            warm_step_bytes: (seed % 2 == 0).then_some(2048),
+            flush: [Flush::ON_REQUEST, Flush::Promptly, Flush::InWriter][seed as usize % 3],
+            ..OPTIONS
+        };
+        let layout = || {
+            if seed % 5 < 2 {
+                two_disks()
+            } else {
+                Layout::under("/s")
+            }
+        };
+        let open = |disk| open_as(disk, layout(), options, Fatal::default());
         for _ in 0..4 {
             // Recovery itself is cut short, too.
             disk.fail_after(rng.u64(..12));

@@ -1,39 +1,36 @@
-//! The thread that changes the log's files: one write and one sync for each group of appends.
+//! The thread that changes the log's files: one write for each group of appends.
 //!
 //! Votes, truncations and purges share the queue with appends, because Raft needs all of them
-//! on disk in order. The first failure stops the writer and the node: a failed sync is never
-//! retried, since the kernel may have dropped the pages.
+//! on disk in order. The first failure stops the writer and the node.
 
 use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SendError, Sender, channel};
-use std::time::Duration;
+use std::sync::mpsc::{Receiver, SendError, Sender, SyncSender, channel, sync_channel};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::Vote;
+use super::flush::{Flusher, OnDurable, Progress, Syncer};
 use super::frame::{Boundary, Frame, Position};
-use super::marks::{Marks, MarksFile};
+use super::options::{Flush, LogOptions};
 use super::segment::{self, Segment};
-use super::{Flush, Vote};
+use super::spare::Spare;
 use crate::env::Fatal;
-use crate::planted;
 use crate::store::Directory;
 use crate::store::small_file::SmallFile;
 
-const MARK_INTERVAL: Duration = Duration::from_millis(100);
-
-/// Called once the command and all before it are durable; dropped if they fail.
-pub type OnDurable = Box<dyn FnOnce() + Send>;
+/// The writer waits once this many have gathered during one sync.
+const MAX_SYNC_REQUESTS: usize = 4096;
 
 pub enum Command {
     Append {
         frame: Frame,
         starts_segment: bool,
     },
+    /// Like every command but an append, ends the wait of pooled appends.
+    Hurry,
     Notify(OnDurable),
     SaveVote(Option<Vote>),
     /// `last` is the segment that ends the log afterwards.
@@ -52,24 +49,21 @@ pub enum Command {
     Stop,
 }
 
-/// `synced` ≤ `written` ≤ the end of the log.
-#[derive(Clone, Copy)]
-pub struct Progress {
-    pub written: Position,
-    pub synced: Position,
-}
-
-pub struct Writer {
+/// What the writer shares with the log.
+pub struct Setup {
     pub dir: Arc<Directory>,
-    pub flush: Flush,
-    pub active: Option<Segment>,
-    pub marks: MarksFile,
-    pub committed: Arc<AtomicU64>,
+    pub options: LogOptions,
+    pub syncer: Arc<Syncer>,
+    pub spare: Arc<Mutex<Option<Spare>>>,
     /// When the work in hand began.
     pub busy_since: Arc<Mutex<Option<Instant>>>,
-    pub progress: watch::Sender<Progress>,
-    pub last_sync: Instant,
-    pub last_mark: Instant,
+}
+
+struct Writer {
+    setup: Setup,
+    active: Option<Arc<Segment>>,
+    page_lock: Option<Box<dyn Send + Sync>>,
+    sync_requests: SyncSender<Vec<OnDurable>>,
 }
 
 /// The way into the writer's queue.
@@ -94,34 +88,49 @@ struct Written {
     stop: bool,
 }
 
-impl Writer {
-    pub fn start(mut self, fatal: Fatal) -> io::Result<Commands> {
-        let (sender, queue) = channel();
-        let commands = Commands {
-            sender,
-            #[cfg(test)]
-            sent: Arc::default(),
-        };
-        let report = move |ended: io::Result<()>| {
-            if let Err(error) = ended {
-                fatal.raise(format!("writing the commit log failed: {error}"));
-            }
-        };
+/// Starts the writer and the flusher. `newest` is the segment that ends the log.
+pub fn start(setup: Setup, newest: Option<Position>, fatal: Fatal) -> io::Result<Commands> {
+    let ((sender, queue), (sync_requests, requested)) =
+        (channel(), sync_channel(MAX_SYNC_REQUESTS));
+    let commands = Commands {
+        sender,
         #[cfg(test)]
-        if crate::env::sim::is_running() {
-            let sent = commands.sent.clone();
-            tokio::spawn(async move { report(self.run_simulated(queue, &sent).await) });
-            return Ok(commands);
+        sent: Arc::default(),
+    };
+    let mut flusher = Flusher::new(setup.syncer.clone(), setup.options.flush);
+    let mut writer = Writer {
+        setup,
+        active: None,
+        page_lock: None,
+        sync_requests,
+    };
+    writer.activate(newest)?;
+    let report = move |ended: io::Result<()>| {
+        if let Err(error) = ended {
+            fatal.raise(format!("writing the commit log failed: {error}"));
         }
-        std::thread::Builder::new()
-            .name("log-writer".into())
-            .spawn(move || report(self.run(&queue)))?;
-        Ok(commands)
+    };
+    #[cfg(test)]
+    if crate::env::sim::is_running() {
+        let sent = commands.sent.clone();
+        let run = async move { writer.run_simulated(queue, &sent, flusher, requested).await };
+        tokio::spawn(async move { report(run.await) });
+        return Ok(commands);
     }
+    let thread = |name: &str| std::thread::Builder::new().name(name.into());
+    let report_too = report.clone();
+    thread("log-flusher").spawn(move || report_too(flusher.run(&requested)))?;
+    thread("log-writer").spawn(move || report(writer.run(&queue)))?;
+    Ok(commands)
+}
 
+impl Writer {
     fn run(&mut self, queue: &Receiver<Vec<Command>>) -> io::Result<()> {
         loop {
-            let group = self.take_group(queue, self.tick());
+            let mut group = queue.recv().unwrap_or_else(|_| vec![Command::Stop]);
+            self.linger(queue, &mut group);
+            group.extend(queue.try_iter().flatten());
+            *self.setup.busy_since.lock() = Some(Instant::now());
             let written = self.write_group(group)?;
             if self.finish_group(written)?.is_break() {
                 return Ok(());
@@ -129,41 +138,56 @@ impl Writer {
         }
     }
 
-    /// `run` as a task. Other tasks, and power cuts, get their turn while the disk takes its time.
+    /// Both threads as one task. Other tasks, and power cuts, get their turn while the disk takes
+    /// its time.
     #[cfg(test)]
     async fn run_simulated(
         &mut self,
         queue: Receiver<Vec<Command>>,
         sent: &tokio::sync::Notify,
+        mut flusher: Flusher,
+        requested: Receiver<Vec<OnDurable>>,
     ) -> io::Result<()> {
         loop {
-            let _ = tokio::time::timeout(self.tick(), sent.notified()).await;
-            let group = self.take_group(&queue, Duration::ZERO);
+            let _ = tokio::time::timeout(flusher.patience(), sent.notified()).await;
+            let mut group = match queue.try_recv() {
+                Err(std::sync::mpsc::TryRecvError::Disconnected) => vec![Command::Stop],
+                first => first.unwrap_or_default(),
+            };
+            group.extend(queue.try_iter().flatten());
+            *self.setup.busy_since.lock() = Some(Instant::now());
             crate::env::sim::disk_delay().await;
             let written = self.write_group(group)?;
             crate::env::sim::disk_delay().await;
             if self.finish_group(written)?.is_break() {
                 return Ok(());
             }
+            flusher.step(requested.try_iter().collect())?;
         }
     }
 
-    fn tick(&self) -> Duration {
-        match self.flush {
-            Flush::EveryGroup => MARK_INTERVAL,
-            Flush::Every(interval) => interval.min(MARK_INTERVAL),
-        }
-    }
-
-    fn take_group(&self, queue: &Receiver<Vec<Command>>, patience: Duration) -> Vec<Command> {
-        let mut group = match queue.recv_timeout(patience) {
-            Ok(first) => first,
-            Err(RecvTimeoutError::Timeout) => Vec::new(),
-            Err(RecvTimeoutError::Disconnected) => vec![Command::Stop],
+    /// With a pool, waits until the group is worth a write.
+    fn linger(&self, queue: &Receiver<Vec<Command>>, group: &mut Vec<Command>) {
+        let Some(pool) = self.setup.options.pool else {
+            return;
         };
-        *self.busy_since.lock() = Some(Instant::now());
-        group.extend(queue.try_iter().flatten());
-        group
+        let (began, mut counted, mut bytes) = (Instant::now(), 0, 0);
+        loop {
+            for command in &group[counted..] {
+                let Command::Append { frame, .. } = command else {
+                    return;
+                };
+                bytes += frame.len();
+            }
+            counted = group.len();
+            if bytes >= pool.least_bytes.min(pool.capacity_bytes) {
+                return;
+            }
+            match queue.recv_timeout(pool.linger.saturating_sub(began.elapsed())) {
+                Ok(more) => group.extend(more),
+                Err(_) => return,
+            }
+        }
     }
 
     fn write_group(&mut self, group: Vec<Command>) -> io::Result<Written> {
@@ -173,26 +197,26 @@ impl Writer {
         for command in group {
             if !matches!(
                 command,
-                Command::Append {
-                    starts_segment: false,
-                    ..
-                } | Command::Notify(_)
+                Command::Append { .. } | Command::Hurry | Command::Notify(_)
             ) {
                 self.write(&mut frames)?;
-                self.sync()?;
+                self.setup.syncer.sync()?;
             }
+            let dir = &self.setup.dir;
             match command {
                 Command::Append {
                     frame,
                     starts_segment,
                 } => {
                     if starts_segment {
-                        self.active = Some(Segment::create(&self.dir, frame.position)?);
+                        self.write(&mut frames)?;
+                        self.roll(frame.position)?;
                     }
                     frames.push(frame);
                 }
+                Command::Hurry => {}
                 Command::Notify(on_durable) => waiting.push(on_durable),
-                Command::SaveVote(vote) => vote.replace(&*self.dir.disk, &self.dir.path("vote"))?,
+                Command::SaveVote(vote) => vote.replace(&*dir.disk, &dir.path("vote"))?,
                 Command::Truncate { end, last, emptied } => self.truncate(end, last, &emptied)?,
                 Command::Purge { start, restart } => self.purge(start, restart)?,
                 Command::Reopen => self.activate(self.active.as_ref().map(|it| it.base))?,
@@ -204,28 +228,27 @@ impl Writer {
     }
 
     fn finish_group(&mut self, Written { waiting, stop }: Written) -> io::Result<ControlFlow<()>> {
-        let due = match self.flush {
-            Flush::EveryGroup => true,
-            Flush::Every(interval) => self.last_sync.elapsed() >= interval,
+        let Progress { written, synced } = self.setup.syncer.progress();
+        let wanted = match self.setup.options.flush {
+            Flush::Lazily(rules) => !rules.timed && written - synced >= rules.least_bytes,
+            Flush::InWriter | Flush::Promptly => true,
         };
-        if stop || due || !waiting.is_empty() {
-            self.sync()?;
-            self.last_sync = Instant::now();
+        if stop || matches!(self.setup.options.flush, Flush::InWriter) {
+            self.setup.syncer.sync()?;
+            waiting.into_iter().for_each(|on_durable| on_durable());
+        } else if !waiting.is_empty() {
+            let asked = self.sync_requests.send(waiting);
+            asked.map_err(|_| io::Error::other("an earlier sync failed"))?;
+        } else if wanted {
+            // A full queue will bring a sync anyway.
+            let _ = self.sync_requests.try_send(waiting);
         }
-        waiting.into_iter().for_each(|on_durable| on_durable());
-        if stop || self.last_mark.elapsed() >= MARK_INTERVAL {
-            self.save_marks(self.progress().synced)?;
-            self.last_mark = Instant::now();
+        *self.setup.busy_since.lock() = None;
+        if !stop {
+            return Ok(ControlFlow::Continue(()));
         }
-        *self.busy_since.lock() = None;
-        Ok(match stop {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
-        })
-    }
-
-    fn progress(&self) -> Progress {
-        *self.progress.borrow()
+        self.setup.syncer.save_marks()?;
+        self.seal(written).map(ControlFlow::Break)
     }
 
     fn write(&mut self, frames: &mut Vec<Frame>) -> io::Result<()> {
@@ -236,36 +259,43 @@ impl Writer {
         segment
             .ok_or_else(|| io::Error::other("no segment is open"))?
             .write(frames)?;
-        self.progress
-            .send_modify(|progress| progress.written = last.end().position);
+        (self.setup.syncer.progress).send_modify(|it| it.written = last.end().position);
         frames.clear();
         Ok(())
     }
 
-    fn sync(&mut self) -> io::Result<()> {
-        let Progress { written, synced } = self.progress();
-        if let Some(segment) = self.active.as_ref().filter(|_| synced < written) {
-            if !planted::bug("skip-sync") {
-                segment.file.sync()?;
-            }
-            self.progress
-                .send_modify(|progress| progress.synced = written);
-        }
-        Ok(())
+    /// Gives back the space that the active segment will not use.
+    fn seal(&self, end: Position) -> io::Result<()> {
+        (self.active.as_ref()).map_or(Ok(()), |it| it.file.cut(it.file_offset(end)))
     }
 
-    fn save_marks(&mut self, synced: Position) -> io::Result<()> {
-        let committed = Position(self.committed.load(Ordering::Relaxed)).min(synced);
-        let marks = Marks { synced, committed };
-        if self.marks.saved == Some(marks) || planted::bug("skip-sync") {
-            return Ok(());
+    fn roll(&mut self, base: Position) -> io::Result<()> {
+        self.seal(base)?;
+        let dir = &*self.setup.dir;
+        // Locked until the file has its name, or the next spare would be made in it.
+        let mut spare = self.setup.spare.lock();
+        self.page_lock = None;
+        match spare.take() {
+            Some(spare) if dir.log_dirs.takes_segments(spare.home) => {
+                dir.log_dirs.settle(base.0, spare.home);
+                (dir.disk).rename(&spare.path(dir), &segment::path(dir, base, "log"))?;
+                self.page_lock = spare.page_lock;
+            }
+            unusable => {
+                unusable.map_or(Ok(()), |spare| dir.disk.remove(&spare.path(dir)))?;
+                dir.log_dirs.settle(base.0, dir.log_dirs.next_home());
+            }
         }
-        self.marks.save(marks)
+        drop(spare);
+        let segment = Arc::new(Segment::create(dir, base)?);
+        self.active = Some(segment.clone());
+        self.setup.syncer.roll_to(segment)
     }
 
     fn activate(&mut self, base: Option<Position>) -> io::Result<()> {
-        let segment = base.map(|base| Segment::open_writable(&self.dir, base));
-        self.active = segment.transpose()?;
+        let segment = base.map(|base| Segment::open_writable(&self.setup.dir, base));
+        (self.active, self.page_lock) = (segment.transpose()?.map(Arc::new), None);
+        self.setup.syncer.resume(self.active.clone());
         Ok(())
     }
 
@@ -276,29 +306,21 @@ impl Writer {
         last: Option<Position>,
         emptied: &[Position],
     ) -> io::Result<()> {
-        self.save_marks(end)?;
+        self.setup.syncer.move_end(end);
+        self.setup.syncer.save_marks()?;
         for &base in emptied.iter().rev() {
-            segment::remove(&self.dir, base)?;
+            segment::remove(&self.setup.dir, base)?;
         }
         self.activate(last)?;
-        if let Some(segment) = &self.active {
-            segment.file.cut(segment.file_offset(end))?;
-            segment.file.sync()?;
-        }
-        self.progress.send_replace(Progress {
-            written: end,
-            synced: end,
-        });
-        Ok(())
+        self.seal(end)?;
+        self.active.as_ref().map_or(Ok(()), |it| it.file.sync())
     }
 
     fn purge(&mut self, start: Boundary, restart: bool) -> io::Result<()> {
-        start.replace(&*self.dir.disk, &self.dir.path("start"))?;
+        let dir = &self.setup.dir;
+        start.replace(&*dir.disk, &dir.path("start"))?;
         if restart {
-            self.progress.send_replace(Progress {
-                written: start.position,
-                synced: start.position,
-            });
+            self.setup.syncer.move_end(start.position);
         }
         Ok(())
     }

@@ -1,17 +1,20 @@
 //! The files of consume queues: `queue/<topic id>/<queue id>/<first offset>.slots`.
 //!
-//! A file is a header and up to 262,144 slots, 24 bytes each. Files are opened per use, so a
-//! queue holds no descriptor.
+//! A file is a header and up to 262,144 slots, 24 bytes each. Files are opened per use, and
+//! only a few stay open briefly, so descriptors do not grow with queues.
 
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bytes::BufMut;
 
 use super::{QueueKey, Slot};
 use crate::codec::invalid_data;
+use crate::env::DiskFile;
 use crate::store::Directory;
+use crate::store::open_files::FileName;
 
 use crate::store::small_file::{FORMAT_VERSION, list_numbered, numbered};
 
@@ -96,20 +99,44 @@ pub fn sync(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<(
 pub fn read(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<Vec<Slot>> {
     let mut slots = Vec::new();
     for (path, span) in spans(dir, key, offsets) {
+        let file: Arc<dyn DiskFile> = dir.disk.open(&path)?.into();
         let mut bytes = vec![0; (span.end - span.start) as usize * SLOT_BYTES];
-        dir.disk
-            .open(&path)?
-            .read_at(&mut bytes, file_offset(span.start))?;
-        for (offset, &[ref fields @ .., a, b, c, d]) in span.zip(bytes.as_chunks::<SLOT_BYTES>().0)
-        {
-            if checksum(key, offset, fields) != u32::from_be_bytes([a, b, c, d]) {
-                return Err(invalid_data(format!(
-                    "{}: the slot of offset {offset} fails its checksum",
-                    path.display()
-                )));
-            }
-            slots.push(Slot::from_bytes(fields));
+        file.read_at(&mut bytes, file_offset(span.start))?;
+        dir.open_files.keep(file_name(key, span.start), file);
+        slots.extend(decode(key, span.start, &bytes).map_err(|offset| {
+            let path = path.display();
+            invalid_data(format!(
+                "{path}: the slot of offset {offset} fails its checksum"
+            ))
+        })?);
+    }
+    Ok(slots)
+}
+
+/// The first slots of `offsets`, if they can be had without waiting.
+pub fn read_cached(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> Option<Vec<Slot>> {
+    let file = dir.open_files.get(file_name(key, offsets.start))?;
+    let count = (offsets.end - offsets.start).min(SLOTS_PER_FILE - offsets.start % SLOTS_PER_FILE);
+    let mut bytes = vec![0; count as usize * SLOT_BYTES];
+    file.read_cached(&mut bytes, file_offset(offsets.start))
+        .ok()?;
+    decode(key, offsets.start, &bytes).ok()
+}
+
+fn file_name(queue: QueueKey, offset: u64) -> FileName {
+    let first = offset - offset % SLOTS_PER_FILE;
+    FileName::Slots { queue, first }
+}
+
+/// Fails with the offset of a damaged slot.
+fn decode(key: QueueKey, first: u64, bytes: &[u8]) -> Result<Vec<Slot>, u64> {
+    let stored = bytes.as_chunks::<SLOT_BYTES>().0;
+    let mut slots = Vec::with_capacity(stored.len());
+    for (offset, &[ref fields @ .., a, b, c, d]) in (first..).zip(stored) {
+        if checksum(key, offset, fields) != u32::from_be_bytes([a, b, c, d]) {
+            return Err(offset);
         }
+        slots.push(Slot::from_bytes(fields));
     }
     Ok(slots)
 }

@@ -127,7 +127,10 @@ impl ConsumeQueues {
         key: QueueKey,
         mut offsets: Range<u64>,
     ) -> io::Result<Vec<Slot>> {
-        if let Some(slots) = self.read_memory(key, &mut offsets) {
+        let in_memory = self.read_memory(key, &mut offsets);
+        if let Some(slots) =
+            in_memory.or_else(|| files::read_cached(&self.dir, key, offsets.clone()))
+        {
             return Ok(slots);
         }
         let queues = self.clone();

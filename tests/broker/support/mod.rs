@@ -7,6 +7,7 @@ pub mod load;
 pub mod pair;
 pub mod record;
 pub mod requests;
+pub mod slow_disk;
 
 use serde_json::json;
 
@@ -20,17 +21,24 @@ use crate::common::wire::{Peer, Request, Response};
 pub const BRIEF_RETENTION: &str =
     "mappedFileSizeCommitLog=16384 cleanResourceInterval=50 fileReservedTime=0 deleteWhen=*";
 
+/// Gives a write more time than a busy machine could need.
+pub const PATIENT: &str = "leaderWaitMillis=50000 syncFlushTimeout=50000 \
+    waitTimeMillsInSendQueue=50000 osPageCacheBusyTimeOutMills=50000";
+
 /// A running single node that has the topic `T` with two queues, and a connection to it.
 pub fn single(settings: &str) -> (Daemon, Peer) {
     let mut broker = Daemon::broker();
-    // This is also the time that a write gets to commit, which a busy machine may need.
-    broker.set("leaderWaitMillis=50000").set(settings).start();
+    broker.set(PATIENT).set(settings).start();
+    wait_for_own_topics(&broker);
     let mut peer = broker.connect();
-    // The last of the topics that it creates for itself. After that, only requests grow its log.
-    let own = topic_config(broker.setting("brokerName"));
-    wait_until("the broker's own topics", || peer.call(&own).code() == 0);
     peer.call(&put_topic("T", 2)).ok();
     (broker, peer)
+}
+
+/// After that, only requests grow its log.
+fn wait_for_own_topics(broker: &Daemon) {
+    let (mut peer, last) = (broker.connect(), topic_config(broker.setting("brokerName")));
+    wait_until("the broker's own topics", || peer.call(&last).code() == 0);
 }
 
 pub fn name_server() -> Daemon {

@@ -59,6 +59,9 @@ impl Node {
             raft.clone(),
             BatcherOptions {
                 max_pending_bytes: 1 << 20,
+                max_queued: usize::MAX,
+                max_queue_time: Some(Duration::from_secs(1)),
+                log_wait: Duration::ZERO,
                 leader_wait,
             },
         );

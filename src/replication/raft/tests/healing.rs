@@ -45,7 +45,9 @@ async fn damage_is_repaired_on_read() {
     for damage in damages {
         damage(&group.disks[1], &path);
         let served = eventually("it is served", async || {
-            read(&group.node(1).machine, "T", 0, "*").await.ok()
+            let served = read(&group.node(1).machine, "T", 0, "*").await.ok();
+            // A deleted file is read through an open handle for a moment longer.
+            served.filter(|_| group.disks[1].find(".log").contains(&path))
         })
         .await;
         assert!(served.iter().map(|(_, body)| body).eq(&sent));

@@ -57,16 +57,10 @@ struct OnRealFiles;
 impl StoreBuilder<Types, LogStore, AnchoredOnDemand, TempDir> for OnRealFiles {
     async fn build(&self) -> Result<(TempDir, LogStore, AnchoredOnDemand), StorageError<Types>> {
         let dir = TempDir::new().unwrap();
-        let layout = Layout {
-            root: dir.path().into(),
-            log_dir: dir.path().join("commitlog"),
-        };
+        let layout = Layout::under(dir.path());
         let store = Directory::open(Arc::new(OsDisk), layout, Identity::Single).unwrap();
         // Four blank entries to a segment.
-        let options = LogOptions {
-            segment_bytes: 256,
-            flush: Flush::EveryGroup,
-        };
+        let options = LogOptions::plain(256, Flush::InWriter);
         let machine = Machine::open(Arc::new(store), options, Fatal::default())
             .await
             .unwrap();

@@ -20,6 +20,7 @@ use crate::state::{
     DEDUPLICATE_ATTRIBUTE, Done, Fetch, Filter, GroupSettings, OffsetCommit, Operation, Outcome,
     State, TopicSettings, Write,
 };
+use crate::store::log::Reach;
 use crate::store::queue::QueueKey;
 
 const PLAIN: &str = "plain";
@@ -53,7 +54,7 @@ fn fate(answer: Answer) -> Fate {
             panic!("a send was answered with no place")
         }
         Some(Ok(Err(_)) | Err(WriteError::Busy(_) | WriteError::Unavailable(_))) => Fate::Refused,
-        Some(Err(WriteError::Unknown(_))) | None => Fate::Unknown,
+        Some(Err(WriteError::Unknown(_) | WriteError::Unsynced(_))) | None => Fate::Unknown,
     }
 }
 
@@ -168,7 +169,7 @@ impl World {
                 let (done, answer) = oneshot::channel();
                 let write = append(topic, fastrand::u32(..2), &bodies);
                 let batcher = &process.node.batcher;
-                batcher.enqueue(write, |it| drop(done.send(it))).await;
+                batcher.enqueue_send(write, |it| drop(done.send(it))).await;
                 burst.push((number, answer));
                 sleep(millis(0..4)).await;
             }
@@ -211,6 +212,7 @@ impl World {
         let (mut next, filter) = (offsets.start, &Filter::Everything);
         while next < offsets.end {
             let fetch = process.node.machine.fetch(Fetch {
+                reach: Reach::Disk,
                 queue: key(queue),
                 offsets: next..offsets.end,
                 filter,

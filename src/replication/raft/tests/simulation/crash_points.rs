@@ -6,11 +6,15 @@ use std::collections::BTreeSet;
 const REPLACED_FILES: [&str; 7] = [
     "anchor", "base", "ckpt", "manifest", "peers", "start", "vote",
 ];
-const OTHER_POINTS: [(&str, &[&str]); 5] = [
+const OTHER_POINTS: [(&str, &[&str]); 6] = [
+    ("allocate", &["reserve"]),
     ("create", &["idx", "log", "marks", "reserve", "slots"]),
     ("write", &["idx", "log", "marks", "slots"]),
-    ("cut", &["idx", "log", "reserve"]),
-    ("remove", &["anchor", "ckpt", "idx", "log", "queue"]),
+    ("cut", &["idx", "log"]),
+    (
+        "remove",
+        &["anchor", "ckpt", "idx", "log", "queue", "spare"],
+    ),
     // `s` is the store's root.
     (
         "sync",

@@ -191,10 +191,7 @@ impl World {
         number: usize,
         halted: CancellationToken,
     ) -> std::io::Error {
-        let options = LogOptions {
-            segment_bytes: fastrand::u64(1000..8000),
-            flush: Flush::EveryGroup,
-        };
+        let options = LogOptions::plain(fastrand::u64(1000..8000), Flush::InWriter);
         let node = match Node::start(env, number, options).await {
             Ok(node) => node,
             Err(error) => return error,

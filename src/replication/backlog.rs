@@ -1,0 +1,99 @@
+//! The writes that wait for an entry: sends in one line and all others in another, so that
+//! neither can starve the other. Each line keeps its order.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
+
+use super::WriteError;
+use crate::state::{Outcome, Write};
+
+/// A larger write goes alone and whole.
+const ENTRY_BYTES: usize = 512 << 10;
+
+pub type WriteResult = Result<Outcome, WriteError>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Line {
+    Sends,
+    Others,
+}
+
+pub struct Waiter {
+    pub size: usize,
+    pub since: Instant,
+    pub on_result: Box<dyn FnOnce(WriteResult) + Send>,
+    pub _budget: OwnedSemaphorePermit,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub writes: Vec<Write>,
+    pub waiters: Vec<Waiter>,
+}
+
+/// Bounded by the budgets that its waiters hold.
+#[derive(Default)]
+pub struct Backlog {
+    sends: VecDeque<(Write, Waiter)>,
+    others: VecDeque<(Write, Waiter)>,
+    sends_first: bool,
+    /// Time without a leader is no overload, and has a limit of its own.
+    pub last_leaderless: Option<Instant>,
+}
+
+impl Backlog {
+    /// Returns whether the backlog was empty.
+    pub fn push(&mut self, line: Line, write: Write, waiter: Waiter) -> bool {
+        let was_empty = self.sends.is_empty() && self.others.is_empty();
+        match line {
+            Line::Sends => self.sends.push_back((write, waiter)),
+            Line::Others => self.others.push_back((write, waiter)),
+        }
+        was_empty
+    }
+
+    pub fn sends(&self) -> usize {
+        self.sends.len()
+    }
+
+    /// The lines take turns at filling an entry first.
+    pub fn next_batch(&mut self) -> Batch {
+        self.sends_first = !self.sends_first;
+        let lines = match self.sends_first {
+            true => [&mut self.sends, &mut self.others],
+            false => [&mut self.others, &mut self.sends],
+        };
+        let (mut batch, mut size) = (Batch::default(), 0);
+        for line in lines {
+            let mut count = 0;
+            for (_, waiter) in &*line {
+                if size > 0 && size + waiter.size > ENTRY_BYTES {
+                    break;
+                }
+                (size, count) = (size + waiter.size, count + 1);
+            }
+            let mut both = (batch.writes, batch.waiters);
+            both.extend(line.drain(..count));
+            (batch.writes, batch.waiters) = both;
+        }
+        batch
+    }
+
+    /// Removes the sends that have waited for `limit`, and says when the next one may have.
+    pub fn take_overdue(&mut self, limit: Duration) -> (Vec<Waiter>, Instant) {
+        let (now, leaderless) = (Instant::now(), self.last_leaderless);
+        let due = |(_, waiter): &(Write, Waiter)| {
+            waiter.since.max(leaderless.unwrap_or(waiter.since)) + limit
+        };
+        let count = self.sends.partition_point(|send| due(send) <= now);
+        let overdue = self
+            .sends
+            .drain(..count)
+            .map(|(_, waiter)| waiter)
+            .collect();
+        (overdue, self.sends.front().map_or(now + limit, due))
+    }
+}

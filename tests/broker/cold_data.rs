@@ -1,0 +1,158 @@
+//! Reading messages that the page cache no longer has.
+
+use std::fs::{self, File};
+
+use rustix::fs::{Advice, fadvise};
+use serde_json::json;
+
+use crate::common::daemon::Daemon;
+use crate::common::wait_until;
+use crate::common::wire::{Peer, Request};
+use crate::support::files::with_extension;
+use crate::support::pair::figure;
+use crate::support::record::Record;
+use crate::support::requests::*;
+use crate::support::{read_queue, single};
+
+const COUNT: u64 = 200;
+/// Nothing but pulls may read the log.
+const UNDISTURBED: &str = "scrubBytesPerSecond=0 messageIndexEnable=false";
+
+fn evict(node: &Daemon) {
+    for segment in with_extension(&node.path("store"), "log") {
+        fadvise(File::open(segment).unwrap(), 0, None, Advice::DontNeed).unwrap();
+    }
+}
+
+/// A node whose queue 0 holds [`COUNT`] messages of 20 kB that are only on disk.
+fn cold_store(settings: &str) -> (Daemon, Peer) {
+    let (mut broker, mut peer) = single(&format!("{UNDISTURBED} {settings}"));
+    for _ in 0..COUNT {
+        peer.call(&send("T", 0, [b'.'; 20_000])).ok();
+    }
+    drop(peer);
+    broker.stop();
+    broker.start();
+    evict(&broker);
+    let peer = broker.connect();
+    (broker, peer)
+}
+
+fn cold_bytes(node: &Daemon) -> u64 {
+    figure(node, "coldReadBytes").parse().unwrap()
+}
+
+fn bytes_from_disk(node: &Daemon) -> u64 {
+    let counters = fs::read_to_string(format!("/proc/{}/io", node.pid())).unwrap();
+    let line = counters
+        .lines()
+        .find_map(|line| line.strip_prefix("read_bytes: "));
+    line.unwrap().parse().unwrap()
+}
+
+/// Evicts until a pull meets the disk: a fast one may answer while the cache is being asked.
+fn miss(node: &Daemon, peer: &mut Peer, request: &Request) -> Vec<Record> {
+    let (before, mut records) = (cold_bytes(node), Vec::new());
+    wait_until("a miss", || {
+        evict(node);
+        records = Record::all_in(&peer.call(request).ok());
+        cold_bytes(node) > before
+    });
+    records
+}
+
+#[test]
+fn a_miss_is_noticed_and_has_smaller_limits() {
+    for (settings, count) in [("", 3), ("maxTransferCountOnMessageInDisk=2", 2)] {
+        let (broker, mut peer) = cold_store(settings);
+        assert_eq!(miss(&broker, &mut peer, &pull("T", 0, 0)).len(), count);
+        assert_eq!(read_queue(&broker, "T", 0).len() as u64, COUNT);
+        let replayed = cold_bytes(&broker);
+        assert!(replayed >= COUNT * 20_000);
+
+        let warm = peer
+            .call(&pull("T", 0, 0).with("consumerGroup", "LATER"))
+            .ok();
+        assert_eq!(Record::all_in(&warm).len(), 12);
+        assert_eq!(cold_bytes(&broker), replayed);
+    }
+}
+
+#[test]
+fn read_ahead_can_be_switched_off() {
+    let [with, without] = [true, false].map(|ahead| {
+        let (broker, mut peer) = cold_store(&format!("dataReadAheadEnable={ahead}"));
+        let before = bytes_from_disk(&broker);
+        for offset in 0..10 {
+            peer.call(&pull("T", 0, offset).with("maxMsgNums", 1)).ok();
+        }
+        bytes_from_disk(&broker) - before
+    });
+    assert!(without < with, "{without} and {with}");
+}
+
+fn is_throttled(peer: &mut Peer, group: &str) -> bool {
+    // Several, as a new window may begin between any two.
+    let codes = [0; 6].map(|_| {
+        peer.call(&pull("T", 0, 0).with("consumerGroup", group))
+            .code()
+    });
+    assert!(codes.iter().all(|code| [0, 2].contains(code)), "{codes:?}");
+    codes.contains(&2)
+}
+
+#[test]
+fn a_group_over_its_threshold_waits_and_others_do_not() {
+    let (broker, mut peer) = cold_store("coldDataFlowControlEnable=true cgColdReadThreshold=1000");
+    let thresholds = |text: &str| Request::new(2001, json!({})).body(text);
+    peer.call(&thresholds("FAVOURED=1000000000\n")).ok();
+    peer.call(&thresholds("G=plenty"))
+        .refused(29, "not a number");
+    miss(
+        &broker,
+        &mut peer,
+        &pull("T", 0, 0).with("consumerGroup", "FAVOURED"),
+    );
+    miss(&broker, &mut peer, &pull("T", 0, 0));
+    assert!(is_throttled(&mut peer, "G"));
+    assert!(!is_throttled(&mut peer, "FAVOURED"));
+
+    let report = peer.call(&Request::new(2003, json!({}))).ok().json();
+    assert_eq!(report["configTable"], json!({"FAVOURED": 1_000_000_000}));
+    assert!(report["runtimeTable"]["G"]["lastColdReadTimeMills"].as_i64() > Some(0));
+    peer.call(&Request::new(2002, json!({})).body("FAVOURED"))
+        .ok();
+    assert!(is_throttled(&mut peer, "FAVOURED"));
+
+    peer.call(&send("T", 1, "fresh")).ok();
+    peer.call(&pull("T", 1, 0)).ok();
+    peer.call(&held_pull(0)).ok();
+}
+
+#[test]
+fn groups_share_the_global_threshold() {
+    for (settings, throttled) in [
+        (
+            "coldDataFlowControlEnable=false cgColdReadThreshold=1000",
+            false,
+        ),
+        ("globalColdReadThreshold=1000", true),
+        ("cgColdReadThreshold=1000 coldCtrStrategyEnable=true", false),
+    ] {
+        let (broker, mut peer) = cold_store(&format!("coldDataFlowControlEnable=true {settings}"));
+        miss(&broker, &mut peer, &pull("T", 0, 0));
+        assert_eq!(is_throttled(&mut peer, "G"), throttled, "{settings}");
+    }
+}
+
+#[test]
+fn files_that_were_read_are_let_go() {
+    let (broker, _) = cold_store("mappedFileSizeCommitLog=65536");
+    read_queue(&broker, "T", 0);
+    wait_until("only the newest segment to be open", || {
+        let open = fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap();
+        let files = open.filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
+        let stored = files.filter(|file| file.starts_with(broker.path("store")));
+        stored.filter(|file| file.extension().is_some()).count() == 1
+    });
+}
