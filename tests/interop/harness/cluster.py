@@ -1,7 +1,8 @@
 """A name server and a three-node group as real processes on loopback.
 
 Both systems get the same configuration files, apart from `System.broker_settings`.
-The ports are fixed, so call `sandbox.leave_host_network` first.
+The ports are fixed, so call `sandbox.leave_host_network` first. Clusters that run at the
+same time each need a `slot` of their own, which shifts every port.
 """
 
 import re
@@ -19,6 +20,7 @@ from harness.waiting import Failure, wait_for
 NAMESRV_PORT = 9876
 BROKER_PORTS = (30911, 30921, 30931)
 RAFT_PORTS = (20911, 20921, 20931)
+PORTS_PER_SLOT = 100
 
 NAMESRV = f"127.0.0.1:{NAMESRV_PORT}"
 BROKER_NAME = "broker-a"
@@ -59,17 +61,32 @@ class Server:
 
 
 class Cluster:
-    def __init__(self, system: System, home: Path) -> None:
+    def __init__(
+        self,
+        system: System,
+        home: Path,
+        slot: int = 0,
+        nodes: int = 3,
+        beside: "Cluster | None" = None,
+    ) -> None:
+        """A group `beside` another uses that one's name server, and has a name of its own."""
+        shift = slot * PORTS_PER_SLOT
         self.system = system
         self.brokers: list[Server] = []
+        self.namesrv_port: int = beside.namesrv_port if beside else NAMESRV_PORT + shift
+        self.namesrv = f"127.0.0.1:{self.namesrv_port}"
+        self.raft_ports = [port + shift for port in RAFT_PORTS]
+        self._name = f"broker-{slot}" if beside else BROKER_NAME
+        self._has_namesrv = beside is None
         self._servers: list[Server] = []
         self._home = home
-        self._ports = BROKER_PORTS if system.replicated else BROKER_PORTS[:1]
+        self._ports = [port + shift for port in BROKER_PORTS[: nodes if system.replicated else 1]]
 
     def start(self) -> None:
-        home = self._home / "namesrv"
-        settings = {"kvConfigPath": home / "store" / "kvConfig.json"}
-        self._servers.append(Server(self.system, "namesrv", home, NAMESRV_PORT, settings))
+        if self._has_namesrv:
+            home = self._home / "namesrv"
+            settings = self._namesrv_settings(home)
+            self._servers.append(Server(self.system, "namesrv", home, self.namesrv_port, settings))
         wait_for("the name server", self._namesrv_answers)
         for index, port in enumerate(self._ports):
             home = self._home / f"n{index}"
@@ -91,7 +108,7 @@ class Cluster:
             members = self._members()
             return 0 in members and set(members.values()) == set(self._ports)
 
-        wait_for("a leader and two followers to register", whole, seconds=240)
+        wait_for("a leader and its followers to register", whole, seconds=240)
 
     def await_successor(self, stopping: Server) -> None:
         def handed_over() -> bool:
@@ -107,7 +124,7 @@ class Cluster:
 
     def leader(self) -> Server:
         port = wait_for("a leader", lambda: self._members().get(0))
-        return self.brokers[BROKER_PORTS.index(port)]
+        return self.brokers[self._ports.index(port)]
 
     def create_topic(
         self, topic: str, queues: int, ordered: bool = False, fields: Mapping[str, str] = {}
@@ -124,27 +141,30 @@ class Cluster:
             **fields,
         }
         remoting.call(self.leader().port, remoting.CREATE_TOPIC, **header)
-        await_route(topic)
+        await_route(topic, self.namesrv_port)
 
     def warm_up(self) -> None:
         """A JVM broker's first send can outlast Go's fixed 3 s, whose retry then makes a copy."""
         self.create_topic("warm-up", 1)
+        wait_for("a first send", lambda: self.send_one("warm-up"))
+
+    def send_one(self, topic: str) -> remoting.Reply | None:
+        """Sends to the leader, if the name server knows one."""
         header: dict[str, str | int] = {
             "producerGroup": "warm-up",
-            "topic": "warm-up",
+            "topic": topic,
             "defaultTopic": "TBW102",
             "defaultTopicQueueNums": 1,
             **dict.fromkeys(("queueId", "sysFlag", "bornTimestamp", "flag"), 0),
         }
-        wait_for(
-            "a first send", lambda: remoting.call(self.leader().port, remoting.SEND, b"!", **header)
-        )
+        port = self._members().get(0)
+        return remoting.call(port, remoting.SEND, b"!", **header) if port else None
 
     def await_ready_for_failover(self, topic: str) -> None:
         self.await_whole_group()
         wait_for(
             f"the followers to learn of {topic}",
-            lambda: all(self.system.could_lead(port, topic) for port in BROKER_PORTS),
+            lambda: all(self.system.could_lead(port, topic) for port in self._ports),
         )
 
     def max_offsets(self, topic: str, queues: int) -> list[int]:
@@ -173,28 +193,32 @@ class Cluster:
 
     def _namesrv_answers(self) -> remoting.Reply:
         self.require_running()
-        return remoting.call(NAMESRV_PORT, remoting.CLUSTER_INFO)
+        return remoting.call(self.namesrv_port, remoting.CLUSTER_INFO)
 
     def _members(self) -> dict[int, int]:
         """Ports by broker id. Unlike a route, cluster info shows only a real leader as id 0."""
-        info = remoting.call(NAMESRV_PORT, remoting.CLUSTER_INFO).body
-        return {int(broker_id): int(port) for broker_id, port in MEMBER.findall(info)}
+        info = remoting.call(self.namesrv_port, remoting.CLUSTER_INFO).body
+        members = ((int(broker_id), int(port)) for broker_id, port in MEMBER.findall(info))
+        return {broker_id: port for broker_id, port in members if port in self._ports}
+
+    def _namesrv_settings(self, home: Path) -> dict[str, object]:
+        return {"kvConfigPath": home / "store" / "kvConfig.json"}
 
     def _broker_settings(self, index: int, home: Path) -> dict[str, object]:
-        peers = (f"n{peer}-127.0.0.1:{port}" for peer, port in enumerate(RAFT_PORTS))
+        peers = (f"n{peer}-127.0.0.1:{port}" for peer, port in enumerate(self.raft_ports))
         role = {"brokerRole": "SLAVE" if index else "SYNC_MASTER", "brokerId": index}
         return {
             **(role if self.system.classic else {}),
             "brokerClusterName": "DefaultCluster",
-            "brokerName": BROKER_NAME,
+            "brokerName": self._name,
             "brokerIP1": "127.0.0.1",
-            "namesrvAddr": NAMESRV,
+            "namesrvAddr": self.namesrv,
             "storePathRootDir": home / "store",
             "storePathCommitLog": home / "store" / "commitlog",
             "enableDLegerCommitLog": str(
                 self.system.replicated and not self.system.classic
             ).lower(),
-            "dLegerGroup": BROKER_NAME,
+            "dLegerGroup": self._name,
             "dLegerPeers": ";".join(peers),
             "dLegerSelfId": f"n{index}",
             **self.system.broker_settings(),
@@ -211,9 +235,9 @@ def running(system: System, home: Path) -> Iterator[Cluster]:
         cluster.stop()
 
 
-def await_route(topic: str) -> None:
+def await_route(topic: str, namesrv_port: int = NAMESRV_PORT) -> None:
     wait_for(
-        f"a route to {topic}", lambda: remoting.call(NAMESRV_PORT, remoting.ROUTE, topic=topic)
+        f"a route to {topic}", lambda: remoting.call(namesrv_port, remoting.ROUTE, topic=topic)
     )
 
 
