@@ -11,18 +11,23 @@ final class Gap {
     private static final int ACKNOWLEDGEMENTS_BEFORE_KILL = 500;
     private static final long PATIENCE_NANOS = TimeUnit.SECONDS.toNanos(120);
 
-    private final Bench bench;
+    private final Sender sender;
 
-    Gap(Bench bench) {
-        this.bench = bench;
+    private Gap(Sender sender) {
+        this.sender = sender;
     }
 
-    void run() throws Exception {
+    /** Takes the name server, the topic and the size of a body. */
+    public static void main(String[] args) {
+        Runner.runAndExit(() -> new Gap(new Sender(args[0], args[1], Integer.parseInt(args[2]))).run());
+    }
+
+    private void run() throws Exception {
         Integer pollMillis = Integer.getInteger("pollMillis");
         if (pollMillis != null) {
-            bench.producer.setPollNameServerInterval(pollMillis);
+            sender.producer.setPollNameServerInterval(pollMillis);
         }
-        bench.producer.start();
+        sender.producer.start();
 
         AtomicInteger acknowledged = new AtomicInteger();
         long started = System.nanoTime();
@@ -31,7 +36,7 @@ final class Gap {
         }
 
         // Killing from here keeps both ends of the gap on one clock.
-        ProcessHandle leader = ProcessHandle.of(Long.parseLong(Bench.ask("leader-pid"))).orElseThrow();
+        ProcessHandle leader = ProcessHandle.of(Long.parseLong(Runner.ask("leader-pid"))).orElseThrow();
         long killed = System.nanoTime();
         if (!leader.destroyForcibly()) {
             throw new IllegalStateException("cannot kill process " + leader.pid());
@@ -40,7 +45,7 @@ final class Gap {
         while (!resumed.isDone()) {
             beat(killed, () -> resumed.complete(System.nanoTime()));
         }
-        Bench.ask("gap " + (resumed.get() - killed) / 1e9);
+        Runner.ask("gap " + (resumed.get() - killed) / 1e9);
     }
 
     private void beat(long since, Runnable acknowledged) throws Exception {
@@ -48,6 +53,6 @@ final class Gap {
             throw new IllegalStateException("sends are still failing after two minutes");
         }
         Thread.sleep(BEAT_MILLIS);
-        bench.send(result -> acknowledged.run(), () -> {});
+        sender.send(result -> acknowledged.run(), () -> {});
     }
 }

@@ -5,7 +5,10 @@ import java.util.concurrent.atomic.AtomicLongArray;
 import java.util.concurrent.atomic.LongAdder;
 import org.apache.rocketmq.client.producer.SendResult;
 
-/** A closed loop: a fixed number of sends in flight, first to warm up and then measured. */
+/**
+ * A closed loop: a fixed number of sends in flight, first to warm up and then measured.
+ * One JVM runs loop after loop, so that it is equally warm for every system.
+ */
 final class Load {
     private static final long BUCKET_NANOS = 10_000;
     /** A send that times out leaves the window while the broker still works on it. */
@@ -13,9 +16,8 @@ final class Load {
     private static final int BUCKETS = (int) (TIMEOUT_MILLIS * 1_000_000L / BUCKET_NANOS);
     private static final int RAMP_STEPS = 8;
 
-    private final Bench bench;
-    private final int inFlight = Integer.getInteger("inFlight");
-    private final int queues = Integer.getInteger("queues");
+    private final Sender sender;
+    private final int inFlight;
     private final Semaphore window = new Semaphore(0);
 
     // Only while measuring.
@@ -23,26 +25,51 @@ final class Load {
     private final LongAdder failures = new LongAdder();
     private volatile boolean measuring;
 
-    // By queue, over the whole run.
-    private final AtomicLongArray counts = new AtomicLongArray(queues);
-    private final AtomicLongArray ends = new AtomicLongArray(queues);
+    // By queue, over the whole loop.
+    private final AtomicLongArray counts;
+    private final AtomicLongArray ends;
 
-    Load(Bench bench) {
-        this.bench = bench;
+    private Load(Sender sender, int queues, int inFlight) {
+        this.sender = sender;
+        this.inFlight = inFlight;
+        counts = new AtomicLongArray(queues);
+        ends = new AtomicLongArray(queues);
     }
 
-    void run() throws Exception {
-        bench.producer.setSendMsgTimeout(TIMEOUT_MILLIS);
-        bench.producer.start();
-        warmUp(Integer.getInteger("warmUp"));
+    /** The runner answers each report with the next order, and the last with "done". */
+    public static void main(String[] args) {
+        Runner.runAndExit(() -> {
+            String order = Runner.ask("ready");
+            while (!order.equals("done")) {
+                order = Runner.ask(carryOut(order.split(" ")));
+            }
+        });
+    }
 
-        Bench.ask("start");
+    /** An order is: name server, topic, body bytes, queues, in flight, seconds of warm-up, seconds. */
+    private static String carryOut(String[] order) {
+        Sender sender = new Sender(order[0], order[1], Integer.parseInt(order[2]));
+        try {
+            Load load = new Load(sender, Integer.parseInt(order[3]), Integer.parseInt(order[4]));
+            return "report " + load.run(Double.parseDouble(order[5]), Double.parseDouble(order[6]));
+        } catch (Exception failure) {
+            return "failed " + failure;
+        } finally {
+            sender.producer.shutdown();
+        }
+    }
+
+    /** Reports in the JSON of `keelmq bench`, with the least length of each queue added. */
+    private String run(double warmUpSeconds, double seconds) throws Exception {
+        sender.producer.setSendMsgTimeout(TIMEOUT_MILLIS);
+        sender.producer.start();
+        warmUp(warmUpSeconds);
+
+        double start = System.currentTimeMillis() / 1e3;
         measuring = true;
-        long started = System.nanoTime();
-        sendFor(Integer.getInteger("seconds"));
+        sendFor(seconds);
         measuring = false;
-        double seconds = (System.nanoTime() - started) / 1e9;
-        Bench.ask("stop");
+        double end = System.currentTimeMillis() / 1e3;
 
         if (!window.tryAcquire(inFlight, 60, TimeUnit.SECONDS)) {
             throw new IllegalStateException("some sends neither succeeded nor failed");
@@ -54,19 +81,23 @@ final class Load {
         if (total == 0) {
             throw new IllegalStateException("no send was acknowledged; " + failures + " failed");
         }
-        Bench.ask("measured " + total + " " + failures + " " + seconds
-            + " " + millisAtRank(total * 0.50) + " " + millisAtRank(total * 0.99));
-
         // A queue must reach past its highest offset, and be long enough for every acknowledgement.
-        StringJoiner lengths = new StringJoiner(" ", "lengths ", "");
-        for (int queue = 0; queue < queues; queue++) {
+        StringJoiner lengths = new StringJoiner(",");
+        for (int queue = 0; queue < counts.length(); queue++) {
             lengths.add(Long.toString(Math.max(counts.get(queue), ends.get(queue))));
         }
-        Bench.ask(lengths.toString());
+        return """
+            {"window": {"start_unix": %s, "end_unix": %s},
+             "send": {"messages": %s, "messages_per_second": %s, "failed": %s,
+                      "latency_ms": {"p50": %s, "p90": %s, "p99": %s, "p999": %s}},
+             "lengths": [%s]}""".formatted(
+                start, end, total, total / (end - start), failures,
+                millisAtRank(total * 0.5), millisAtRank(total * 0.9),
+                millisAtRank(total * 0.99), millisAtRank(total * 0.999), lengths);
     }
 
     /** The window doubles during the first half: a cold JVM may never recover from all of it at once. */
-    private void warmUp(int seconds) throws Exception {
+    private void warmUp(double seconds) throws Exception {
         int opened = 0;
         for (int halvings = RAMP_STEPS; halvings > 0; halvings--) {
             int size = Math.max(1, inFlight >> halvings);
@@ -83,7 +114,7 @@ final class Load {
         while (System.nanoTime() - deadline < 0) {
             if (window.tryAcquire(10, TimeUnit.MILLISECONDS)) {
                 long sent = System.nanoTime();
-                bench.send(result -> acknowledged(result, System.nanoTime() - sent), this::failed);
+                sender.send(result -> acknowledged(result, System.nanoTime() - sent), this::failed);
             }
         }
     }

@@ -79,7 +79,6 @@ class Apache:
 
     version: str
     class_path: str
-    batch_push: bool = False
     settings: tuple[tuple[str, str], ...] = ()
     jvm_options: tuple[str, ...] = ()
     replicated: bool = True
@@ -95,7 +94,7 @@ class Apache:
     def name(self) -> str:
         if not self.replicated:
             return f"one RocketMQ {self.version} broker"
-        return f"DLedger {self.version}" + (", batch push" if self.batch_push else "")
+        return f"DLedger {self.version}"
 
     @property
     def family(self) -> str:
@@ -124,7 +123,6 @@ class Apache:
 
     def broker_settings(self) -> dict[str, str]:
         return {
-            "enableBatchPush": str(self.batch_push).lower(),
             "mappedFileSizeCommitLog": str(256 << 20),
             "maxHashSlotNum": "100000",
             "maxIndexNum": "400000",

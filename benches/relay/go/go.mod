@@ -1,0 +1,3 @@
+module keelmq/relay
+
+go 1.22
