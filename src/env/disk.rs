@@ -18,6 +18,10 @@ pub trait Disk: Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Creates a directory and its parents, durably.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
+    /// The same, but they are durable only once their parents are synced.
+    fn create_dir_unsynced(&self, path: &Path) -> io::Result<()>;
+    /// Syncs every file and directory of the file system that holds `path`.
+    fn sync_all(&self, path: &Path) -> io::Result<()>;
     /// Makes creations, renames and removals in a directory durable.
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
     /// The names in a directory, sorted.
@@ -114,6 +118,15 @@ impl Disk for OsDisk {
         fs::create_dir_all(&path).map_err(failed("create", &path))?;
         let mut parents = path.ancestors().skip(1).take(missing);
         parents.try_for_each(|parent| self.sync_dir(parent))
+    }
+
+    fn create_dir_unsynced(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir_all(path).map_err(failed("create", path))
+    }
+
+    fn sync_all(&self, path: &Path) -> io::Result<()> {
+        let synced = File::open(path).and_then(|dir| Ok(rustix::fs::syncfs(dir)?));
+        synced.map_err(failed("sync the file system of", path))
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {

@@ -36,7 +36,7 @@ pub async fn run(config: NamesrvConfig, shutdown: CancellationToken) -> anyhow::
         }
     };
     tokio::select! {
-        () = remoting::serve(listener, Arc::clone(&server), ServerOptions::default(), shutdown) => Ok(()),
+        () = remoting::serve(vec![listener], Arc::clone(&server), ServerOptions::default(), shutdown) => Ok(()),
         never = expire_brokers => never,
     }
 }

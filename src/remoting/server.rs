@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use futures_util::{StreamExt, stream};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinSet, coop};
 use tokio::time::{sleep, timeout};
@@ -40,7 +41,7 @@ pub trait Handler: Send + Sync + 'static {
 pub struct ServerOptions {
     /// Ends a connection that is owed nothing and has been silent, or has not read, for this long.
     pub idle_timeout: Duration,
-    /// For this listener.
+    /// For all listeners together.
     pub max_connections: usize,
 }
 
@@ -55,11 +56,15 @@ impl Default for ServerOptions {
 
 /// Serves until `shutdown`, then gives open requests a second to be answered.
 pub async fn serve<H: Handler>(
-    listener: TcpListener,
+    listeners: Vec<TcpListener>,
     handler: Arc<H>,
     options: ServerOptions,
     shutdown: CancellationToken,
 ) {
+    let accept_from = |listener: TcpListener| {
+        stream::poll_fn(move |context| listener.poll_accept(context).map(Some))
+    };
+    let mut arrivals = stream::select_all(listeners.into_iter().map(accept_from));
     let mut sessions = JoinSet::new();
     let mut refusing = false;
     loop {
@@ -67,7 +72,7 @@ pub async fn serve<H: Handler>(
             biased;
             () = shutdown.cancelled() => break,
             Some(_) = sessions.join_next() => continue,
-            accepted = listener.accept() => accepted,
+            Some(accepted) = arrivals.next() => accepted,
         };
         let trouble = match accepted {
             Ok((socket, _)) if sessions.len() < options.max_connections => {
@@ -101,7 +106,7 @@ pub async fn serve<H: Handler>(
             refusing = true;
         }
     }
-    drop(listener);
+    drop(arrivals);
     let all_ended = async { while sessions.join_next().await.is_some() {} };
     if timeout(SHUTDOWN_GRACE, all_ended).await.is_err() {
         sessions.shutdown().await;

@@ -60,7 +60,7 @@ impl Server {
             disconnects: disconnect_sender,
         });
         let shutdown = CancellationToken::new();
-        let task = tokio::spawn(serve(listener, relay, options, shutdown.clone()));
+        let task = tokio::spawn(serve(vec![listener], relay, options, shutdown.clone()));
         Self {
             addr,
             requests,

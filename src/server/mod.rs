@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use futures_util::future::join_all;
+
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::timeout;
@@ -29,6 +29,7 @@ use crate::state::Machine;
 /// A hung disk must not keep the process alive. Recovery makes up for what is left undone.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(20);
 
+const MAX_CONNECTIONS: u64 = 32_768;
 /// For the store and the peers.
 const FILES_KEPT_BACK: u64 = 512;
 
@@ -89,7 +90,7 @@ async fn run(
     let keys = index_keys(env, &config, &machine, &background);
     let options = ServerOptions {
         idle_timeout: config.connection_idle,
-        max_connections: connections_per_port(),
+        max_connections: connection_limit(),
     };
     let grace = config.shutdown_grace;
     tracing::info!(
@@ -108,9 +109,7 @@ async fn run(
         hook,
     };
     let broker = Broker::start(config, parts, background.clone());
-    let serve_on =
-        |listener| tokio::spawn(serve(listener, broker.clone(), options, serving.clone()));
-    let servers: Vec<_> = listeners.into_iter().map(serve_on).collect();
+    let server = tokio::spawn(serve(listeners, broker.clone(), options, serving.clone()));
 
     shutdown.asked.cancelled().await;
     broker.step_aside().await;
@@ -121,7 +120,7 @@ async fn run(
     )
     .await;
     serving.cancel();
-    join_all(servers).await;
+    server.await?;
     broker.finish().await;
     background.cancel();
     let close = async {
@@ -140,7 +139,7 @@ async fn run(
 
 /// Raises the limit on open files as far as is allowed, and shares it out. Clients must not be
 /// able to take the descriptors that the log needs, because a failed write stops the node.
-fn connections_per_port() -> usize {
+fn connection_limit() -> usize {
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(
         Resource::Nofile,
@@ -153,9 +152,7 @@ fn connections_per_port() -> usize {
     let for_clients = open_files
         .saturating_sub(FILES_KEPT_BACK)
         .max(open_files / 4);
-    ServerOptions::default()
-        .max_connections
-        .min((for_clients / 2) as usize)
+    MAX_CONNECTIONS.min(for_clients) as usize
 }
 
 /// Records and message ids have room for an address, not a name.

@@ -19,7 +19,12 @@ use crate::store::queue::ConsumeQueues;
 use crate::store::small_file::{SmallFile, list_numbered, numbered};
 
 const CHECKPOINTS_KEPT: usize = 2;
-const SLOTS_PER_WRITE: usize = 1 << 16;
+const MIN_SLOTS_PER_WRITE: usize = 1 << 16;
+const MAX_SLOTS_PER_WRITE: usize = 1 << 20;
+// Each queue that has grown costs a write of its file, and at a checkpoint a page on disk. These
+// keep that cost per message from growing with the number of queues.
+const SLOTS_PER_QUEUE_WRITE: usize = 64;
+const QUEUES_PER_CHECKPOINT_SPAN: usize = 2500;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug)]
@@ -132,10 +137,11 @@ impl Machine {
             tokio::time::sleep(POLL_INTERVAL.min(policy.interval)).await;
             let saved = self.files.lock().await.saved;
             let grown = self.view().end.position - saved.position;
-            let done = if grown >= policy.log_bytes || last.elapsed() >= policy.interval {
+            let spans = 1 + (self.queues.grown() / QUEUES_PER_CHECKPOINT_SPAN) as u64;
+            let done = if grown >= policy.log_bytes * spans || last.elapsed() >= policy.interval {
                 last = Instant::now();
                 self.checkpoint().await
-            } else if self.queues.unwritten() >= SLOTS_PER_WRITE {
+            } else if self.queues.unwritten() >= self.slots_per_write() {
                 self.write_slots().await
             } else {
                 Ok(())
@@ -144,6 +150,11 @@ impl Machine {
                 return error;
             }
         }
+    }
+
+    pub(super) fn slots_per_write(&self) -> usize {
+        (self.queues.grown() * SLOTS_PER_QUEUE_WRITE)
+            .clamp(MIN_SLOTS_PER_WRITE, MAX_SLOTS_PER_WRITE)
     }
 
     pub(super) async fn write_slots(self: &Arc<Self>) -> io::Result<()> {

@@ -17,7 +17,7 @@ use crate::store::log::{Boundary, CommitLog, Frame, Kind, LogOptions, Position};
 use crate::store::queue::{ConsumeQueues, QueueKey};
 
 /// Apply stops to write slots itself if the background task falls this far behind.
-const MAX_UNWRITTEN_SLOTS: usize = 1 << 19;
+const MAX_OVERDUE_SLOTS: usize = 1 << 19;
 const MAX_UNSAVED_ANCHORS: usize = 4;
 pub(super) const REPLAY_READ_BYTES: u64 = 1 << 20;
 
@@ -149,7 +149,7 @@ impl Machine {
         // An entry can be committed by others before it is in this node's files, and no
         // reader may be pointed at bytes that are not there.
         self.log.wait_written(frame.end().position).await?;
-        if self.queues.unwritten() > MAX_UNWRITTEN_SLOTS
+        if self.queues.unwritten() > self.slots_per_write() + MAX_OVERDUE_SLOTS
             || self.unsaved_anchors.lock().len() > MAX_UNSAVED_ANCHORS
         {
             self.write_slots().await?;

@@ -98,6 +98,14 @@ impl Disk for Reserved {
         self.when_there_is_room(|| self.disk.create_dir(path))
     }
 
+    fn create_dir_unsynced(&self, path: &Path) -> io::Result<()> {
+        self.when_there_is_room(|| self.disk.create_dir_unsynced(path))
+    }
+
+    fn sync_all(&self, path: &Path) -> io::Result<()> {
+        self.disk.sync_all(path)
+    }
+
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
         self.disk.sync_dir(path)
     }

@@ -43,7 +43,7 @@ fn sends_that_cannot_be_reached_are_shed_and_never_stored() {
         ),
         (
             "maxPendingWriteBytes=1048576 waitTimeMillsInSendQueue=3000",
-            100_000,
+            60_000,
             "maxPendingWriteBytes",
         ),
     ] {

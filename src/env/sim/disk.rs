@@ -348,6 +348,17 @@ impl Disk for Mount {
         Ok(())
     }
 
+    fn create_dir_unsynced(&self, path: &Path) -> io::Result<()> {
+        self.create_dir(path)
+    }
+
+    fn sync_all(&self, _: &Path) -> io::Result<()> {
+        let mut inner = self.syncing("all", None)?;
+        inner.synced_names = inner.names.clone();
+        inner.files.iter_mut().for_each(Content::sync);
+        Ok(())
+    }
+
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
         let mut inner = self.syncing(&format!("{}/", kind_of(path)), None)?;
         let inner = &mut *inner;

@@ -3,9 +3,10 @@
 //! A file is a header and up to 262,144 slots, 24 bytes each. Files are opened per use, and
 //! only a few stay open briefly, so descriptors do not grow with queues.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::BufMut;
@@ -21,6 +22,8 @@ use crate::store::small_file::{FORMAT_VERSION, list_numbered, numbered};
 const MAGIC: [u8; 4] = *b"KQUE";
 const SLOT_BYTES: usize = Slot::BYTES + 4;
 const SLOTS_PER_FILE: u64 = 1 << 18;
+/// Each costs two flushes of the disk, which the log's syncs queue behind.
+const MAX_QUEUES_SYNCED_SINGLY: usize = 64;
 
 pub fn topics_dir(dir: &Directory) -> PathBuf {
     dir.path("queue")
@@ -72,7 +75,6 @@ fn checksum(key: QueueKey, offset: u64, fields: &[u8]) -> u32 {
 
 /// Writes slots from `first` on, unsynced.
 pub fn write(dir: &Directory, key: QueueKey, first: u64, slots: &[Slot]) -> io::Result<()> {
-    dir.disk.create_dir(&queue_dir(dir, key))?;
     for (path, span) in spans(dir, key, first..first + slots.len() as u64) {
         let mut bytes = Vec::with_capacity((span.end - span.start) as usize * SLOT_BYTES);
         for offset in span.clone() {
@@ -80,20 +82,41 @@ pub fn write(dir: &Directory, key: QueueKey, first: u64, slots: &[Slot]) -> io::
             bytes.put_slice(&fields);
             bytes.put_u32(checksum(key, offset, &fields));
         }
-        let file = dir.disk.open_writable(&path)?;
-        file.write_at(&[&header(key)], 0)?;
+        let file = open_writable(dir, key, &path)?;
+        // Writing it again would give each sync a second page.
+        let (header, mut stored) = (header(key), [0; SLOT_BYTES]);
+        if file.read_at(&mut stored, 0).is_err() || stored != *header {
+            file.write_at(&[&header], 0)?;
+        }
         file.write_at(&[&bytes], file_offset(span.start))?;
     }
     Ok(())
 }
 
-pub fn sync(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<()> {
-    // If someone has removed the files, the next read has them rebuilt.
-    dir.disk.create_dir(&queue_dir(dir, key))?;
-    for (path, _) in spans(dir, key, offsets) {
-        dir.disk.open_writable(&path)?.sync()?;
+fn open_writable(dir: &Directory, key: QueueKey, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+    match dir.disk.open_writable(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            dir.disk.create_dir_unsynced(&queue_dir(dir, key))?;
+            dir.disk.open_writable(path)
+        }
+        other => other,
     }
-    dir.disk.sync_dir(&queue_dir(dir, key))
+}
+
+/// Makes these stretches of queues durable.
+pub fn sync(dir: &Directory, written: &[(QueueKey, Range<u64>)]) -> io::Result<()> {
+    if written.len() > MAX_QUEUES_SYNCED_SINGLY {
+        return dir.disk.sync_all(&topics_dir(dir));
+    }
+    let mut parents = BTreeSet::new();
+    for (key, offsets) in written {
+        for (path, _) in spans(dir, *key, offsets.clone()) {
+            // If someone has removed the files, the next read has them rebuilt.
+            open_writable(dir, *key, &path)?.sync()?;
+            parents.extend(path.ancestors().skip(1).take(3).map(Path::to_owned));
+        }
+    }
+    parents.iter().try_for_each(|it| dir.disk.sync_dir(it))
 }
 
 pub fn read(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<Vec<Slot>> {

@@ -121,6 +121,11 @@ impl ConsumeQueues {
         self.inner.lock().unwritten
     }
 
+    /// How many queues have grown since they were synced.
+    pub fn grown(&self) -> usize {
+        self.inner.lock().dirty.len()
+    }
+
     /// The first slots of `offsets`, which is not empty and has been pushed.
     pub async fn read(
         self: &Arc<Self>,
@@ -218,20 +223,16 @@ impl ConsumeQueues {
     /// Makes every slot pushed before the call durable.
     pub fn sync(&self) -> io::Result<()> {
         self.write()?;
-        for key in self.dirty_keys() {
-            let unsynced = self
-                .inner
-                .lock()
-                .dirty
-                .get(&key)
-                .map(|dirty| dirty.unsynced.clone());
-            let Some(unsynced) = unsynced.filter(|offsets| !offsets.is_empty()) else {
-                continue;
-            };
-            files::sync(&self.dir, key, unsynced.clone())?;
-            let mut inner = self.inner.lock();
+        let mut written: Vec<_> = (self.inner.lock().dirty.iter())
+            .map(|(&key, dirty)| (key, dirty.unsynced.clone()))
+            .filter(|(_, offsets)| !offsets.is_empty())
+            .collect();
+        written.sort_by_key(|&(key, _)| key);
+        files::sync(&self.dir, &written)?;
+        let mut inner = self.inner.lock();
+        for (key, offsets) in written {
             match inner.dirty.get_mut(&key) {
-                Some(dirty) if !dirty.unwritten.is_empty() => dirty.unsynced.start = unsynced.end,
+                Some(dirty) if !dirty.unwritten.is_empty() => dirty.unsynced.start = offsets.end,
                 _ => drop(inner.dirty.remove(&key)),
             }
         }
@@ -241,7 +242,7 @@ impl ConsumeQueues {
     /// Durably writes slots that were pushed before.
     pub fn overwrite(&self, key: QueueKey, first: u64, slots: &[Slot]) -> io::Result<()> {
         files::write(&self.dir, key, first, slots)?;
-        files::sync(&self.dir, key, first..first + slots.len() as u64)
+        files::sync(&self.dir, &[(key, first..first + slots.len() as u64)])
     }
 
     pub fn remove_below(&self, key: QueueKey, floor: u64) -> io::Result<()> {
