@@ -41,11 +41,21 @@ struct Span {
     end: usize,
 }
 
+impl Span {
+    /// A send's keys are one letter each, which is not worth a call to `memcmp`.
+    #[inline]
+    fn has_key(&self, text: &str, key: &str) -> bool {
+        let own = &text.as_bytes()[self.key..self.value];
+        own.len() == key.len() && own.iter().zip(key.bytes()).all(|(&a, b)| a == b)
+    }
+}
+
 impl Fields {
     pub fn get(&self, key: &str) -> Option<&str> {
-        let text = self.text.as_bytes();
-        let mut spans = self.spans.iter();
-        let span = spans.rfind(|span| &text[span.key..span.value] == key.as_bytes())?;
+        let span = self
+            .spans
+            .iter()
+            .rfind(|span| span.has_key(&self.text, key))?;
         Some(&self.text[span.value..span.end])
     }
 
@@ -78,10 +88,8 @@ impl Fields {
     }
 
     pub fn set(&mut self, key: &str, value: impl Display) {
-        let text = self.text.as_bytes();
-        self.spans
-            .retain(|span| &text[span.key..span.value] != key.as_bytes());
-        self.push(key, value);
+        self.spans.retain(|span| !span.has_key(&self.text, key));
+        self.add(key, |text| append(text, value));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -95,11 +103,15 @@ impl Fields {
     }
 
     /// Adds a field without looking for an earlier one of that key.
-    pub(super) fn push(&mut self, key: &str, value: impl Display) {
+    pub(super) fn push(&mut self, key: &str, value: &str) {
+        self.add(key, |text| text.push_str(value));
+    }
+
+    fn add(&mut self, key: &str, write_value: impl FnOnce(&mut String)) {
         self.reserve_usual();
         let start = self.text.len();
         self.text.push_str(key);
-        append(&mut self.text, value);
+        write_value(&mut self.text);
         self.spans.push(Span {
             key: start,
             value: start + key.len(),

@@ -88,8 +88,15 @@ pub struct KeyIndex {
 }
 
 fn keys<'a>(record: &Record<'a>) -> impl Iterator<Item = (KeyKind, &'a str)> + use<'a> {
-    let unique = properties::get(record.properties, properties::UNIQ_KEY);
-    let words = properties::get(record.properties, properties::KEYS).unwrap_or_default();
+    let (mut unique, mut words) = (None, "");
+    for (name, value) in properties::iter(record.properties) {
+        match name {
+            _ if value.is_empty() => {}
+            properties::UNIQ_KEY => unique = Some(value),
+            properties::KEYS => words = value,
+            _ => {}
+        }
+    }
     let words = words.split(' ').filter(|word| !word.is_empty());
     let unique = unique.map(|key| (KeyKind::Unique, key)).into_iter();
     unique.chain(words.map(|word| (KeyKind::Word, word)))

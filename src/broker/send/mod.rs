@@ -50,7 +50,7 @@ pub struct Receipt {
 /// A send's messages, with the properties to store.
 struct Contents<'a> {
     items: Vec<(Item<'a>, String)>,
-    records_bytes: usize,
+
     kind: Kind,
     dispatches: bool,
     reply_to: Option<&'a str>,
@@ -218,7 +218,7 @@ impl Broker {
         let write = match stay {
             Some(stay) => self.park(&records[0], stay).await?,
             None => {
-                let mut bytes = Vec::with_capacity(contents.records_bytes);
+                let mut bytes = Vec::with_capacity(records.iter().map(Record::encoded_len).sum());
                 records.iter().for_each(|record| record.encode(&mut bytes));
                 let operation = match contents.dispatches {
                     true => Operation::Dispatch,
@@ -278,12 +278,12 @@ impl Broker {
         };
         let mut contents = Contents {
             items: Vec::with_capacity(items.len()),
-            records_bytes: 0,
+
             kind: Kind::Plain,
             dispatches: false,
             reply_to: None,
         };
-        let (mut keys, mut light_entries) = (0, 0);
+        let (mut keys, mut light_entries, mut records_bytes) = (0, 0, 0);
         for item in items {
             let (mut list, requests) = stored_properties(item.properties, shared, &self.config)?;
             contents.kind = requests.kind(header.reconsume_times)?;
@@ -312,9 +312,9 @@ impl Broker {
                 }
             }
             contents.reply_to = requests.reply_to;
-            contents.records_bytes +=
+            records_bytes +=
                 record::MAX_FIXED_BYTES + header.topic.len() + item.body.len() + list.len();
-            if contents.records_bytes > MAX_RECORDS_BYTES {
+            if records_bytes > MAX_RECORDS_BYTES {
                 return Err(illegal(format!(
                     "the batch takes over {MAX_RECORDS_BYTES} bytes as records"
                 )));

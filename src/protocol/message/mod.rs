@@ -17,39 +17,42 @@ pub struct Malformed(pub String);
 struct Cursor<'a>(&'a [u8]);
 
 impl<'a> Cursor<'a> {
+    #[inline]
     fn bytes(&mut self, len: usize, field: &str) -> Result<&'a [u8], Malformed> {
         let left = self.0.len();
         let taken = self.0.split_off(..len);
-        taken.ok_or_else(|| {
-            Malformed(format!(
-                "the {field} needs {len} bytes, but {left} are left"
-            ))
-        })
+        taken.ok_or_else(|| cut_short(field, len, left))
     }
 
+    #[inline]
     fn array<const N: usize>(&mut self, field: &str) -> Result<[u8; N], Malformed> {
         let mut array = [0; N];
         array.copy_from_slice(self.bytes(N, field)?);
         Ok(array)
     }
 
+    #[inline]
     fn i32(&mut self, field: &str) -> Result<i32, Malformed> {
         self.array(field).map(i32::from_be_bytes)
     }
 
+    #[inline]
     fn u32(&mut self, field: &str) -> Result<u32, Malformed> {
         self.array(field).map(u32::from_be_bytes)
     }
 
+    #[inline]
     fn i64(&mut self, field: &str) -> Result<i64, Malformed> {
         self.array(field).map(i64::from_be_bytes)
     }
 
+    #[inline]
     fn u64(&mut self, field: &str) -> Result<u64, Malformed> {
         self.array(field).map(u64::from_be_bytes)
     }
 
     /// A field behind a length of `width` bytes.
+    #[inline]
     fn prefixed(&mut self, width: usize, field: &str) -> Result<&'a [u8], Malformed> {
         let prefix = self.bytes(width, field)?;
         let len = prefix
@@ -58,8 +61,16 @@ impl<'a> Cursor<'a> {
         self.bytes(len, field)
     }
 
+    #[inline]
     fn text(&mut self, width: usize, field: &str) -> Result<&'a str, Malformed> {
-        str::from_utf8(self.prefixed(width, field)?)
+        simdutf8::compat::from_utf8(self.prefixed(width, field)?)
             .map_err(|error| Malformed(format!("the {field} is not UTF-8: {error}")))
     }
+}
+
+#[cold]
+fn cut_short(field: &str, len: usize, left: usize) -> Malformed {
+    Malformed(format!(
+        "the {field} needs {len} bytes, but {left} are left"
+    ))
 }

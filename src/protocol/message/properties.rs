@@ -1,5 +1,7 @@
 //! Message properties: name, `0x01`, value, `0x02`, with no escaping.
 
+use memchr::memchr_iter;
+
 use super::Malformed;
 
 /// Clients read the length as a signed 16-bit number.
@@ -33,25 +35,37 @@ pub const LIGHT_OFFSETS: &str = "INNER_MULTI_QUEUE_OFFSET";
 const NAME_END: char = '\u{1}';
 const VALUE_END: char = '\u{2}';
 
+// Every replica looks through every message's list, and `str::split` is several times slower
+// than `memchr` over so few bytes.
 fn entries(list: &str) -> impl Iterator<Item = &str> {
-    list.split(VALUE_END).filter(|entry| !entry.is_empty())
+    let (ends, mut start) = (memchr_iter(VALUE_END as u8, list.as_bytes()), 0);
+    let entry = move |end: usize| &list[std::mem::replace(&mut start, end + 1)..end];
+    ends.chain([list.len()])
+        .map(entry)
+        .filter(|entry| !entry.is_empty())
+}
+
+fn name_end(entry: &str) -> Option<usize> {
+    entry.bytes().position(|byte| byte == NAME_END as u8)
 }
 
 pub fn iter(list: &str) -> impl Iterator<Item = (&str, &str)> {
-    entries(list).filter_map(|entry| entry.split_once(NAME_END))
+    entries(list).filter_map(|entry| name_end(entry).map(|at| (&entry[..at], &entry[at + 1..])))
 }
 
 /// As in clients, the last of a repeated name wins and an empty value counts as absent.
+#[inline]
 pub fn get<'a>(list: &'a str, name: &str) -> Option<&'a str> {
-    list.rsplit(VALUE_END).find_map(|entry| {
-        let value = entry.strip_prefix(name)?.strip_prefix(NAME_END)?;
-        (!value.is_empty()).then_some(value)
-    })
+    let value = |entry: &'a str| entry.strip_prefix(name)?.strip_prefix(NAME_END);
+    entries(list)
+        .filter_map(value)
+        .filter(|value| !value.is_empty())
+        .last()
 }
 
 /// Refuses an entry with no name separator, which clients would drop without a word.
 pub fn check(list: &str) -> Result<(), Malformed> {
-    match entries(list).find(|entry| !entry.contains(NAME_END)) {
+    match entries(list).find(|entry| name_end(entry).is_none()) {
         None => Ok(()),
         Some(entry) => Err(Malformed(format!(
             "the properties are malformed: entry {:?} has no 0x01 between name and value",

@@ -24,6 +24,11 @@ use crate::store::small_file::SmallFile;
 /// The writer waits once this many have gathered during one sync.
 const MAX_SYNC_REQUESTS: usize = 4096;
 
+/// A sync that lengthens the file must write its inode too. So small writes go over zeros that
+/// were written ahead; for large ones that would cost more than it saves.
+const SMALL_WRITE_BYTES: u64 = 16 << 10;
+const ZEROS_AHEAD_BYTES: u64 = 256 << 10;
+
 pub enum Command {
     Append {
         frame: Frame,
@@ -62,6 +67,8 @@ pub struct Setup {
 struct Writer {
     setup: Setup,
     active: Option<Arc<Segment>>,
+    /// How far its file has been filled with zeros.
+    filled_bytes: u64,
     page_lock: Option<Box<dyn Send + Sync>>,
     sync_requests: SyncSender<Vec<OnDurable>>,
 }
@@ -101,6 +108,7 @@ pub fn start(setup: Setup, newest: Option<Position>, fatal: Fatal) -> io::Result
     let mut writer = Writer {
         setup,
         active: None,
+        filled_bytes: 0,
         page_lock: None,
         sync_requests,
     };
@@ -252,14 +260,20 @@ impl Writer {
     }
 
     fn write(&mut self, frames: &mut Vec<Frame>) -> io::Result<()> {
-        let Some(last) = frames.last() else {
+        let (Some(first), Some(last)) = (frames.first(), frames.last()) else {
             return Ok(());
         };
-        let segment = self.active.as_ref();
-        segment
-            .ok_or_else(|| io::Error::other("no segment is open"))?
-            .write(frames)?;
-        (self.setup.syncer.progress).send_modify(|it| it.written = last.end().position);
+        let (segment, end) = (self.active.as_ref(), last.end().position);
+        let segment = segment.ok_or_else(|| io::Error::other("no segment is open"))?;
+        segment.write(frames)?;
+        let (options, offset) = (self.setup.options, segment.file_offset(end));
+        let is_synced_alone =
+            end - first.position <= SMALL_WRITE_BYTES && !matches!(options.flush, Flush::Lazily(_));
+        if offset > self.filled_bytes && is_synced_alone {
+            self.filled_bytes = options.segment_bytes.min(offset + ZEROS_AHEAD_BYTES);
+            segment::write_zeros(&*segment.file, offset..self.filled_bytes)?;
+        }
+        (self.setup.syncer.progress).send_modify(|it| it.written = end);
         frames.clear();
         Ok(())
     }
@@ -274,12 +288,14 @@ impl Writer {
         let dir = &*self.setup.dir;
         // Locked until the file has its name, or the next spare would be made in it.
         let mut spare = self.setup.spare.lock();
-        self.page_lock = None;
+        (self.page_lock, self.filled_bytes) = (None, 0);
         match spare.take() {
             Some(spare) if dir.log_dirs.takes_segments(spare.home) => {
                 dir.log_dirs.settle(base.0, spare.home);
                 (dir.disk).rename(&spare.path(dir), &segment::path(dir, base, "log"))?;
                 self.page_lock = spare.page_lock;
+                self.filled_bytes = (self.setup.options.warm_step_bytes)
+                    .map_or(0, |_| self.setup.options.segment_bytes);
             }
             unusable => {
                 unusable.map_or(Ok(()), |spare| dir.disk.remove(&spare.path(dir)))?;
@@ -294,7 +310,8 @@ impl Writer {
 
     fn activate(&mut self, base: Option<Position>) -> io::Result<()> {
         let segment = base.map(|base| Segment::open_writable(&self.setup.dir, base));
-        (self.active, self.page_lock) = (segment.transpose()?.map(Arc::new), None);
+        self.active = segment.transpose()?.map(Arc::new);
+        (self.page_lock, self.filled_bytes) = (None, 0);
         self.setup.syncer.resume(self.active.clone());
         Ok(())
     }
