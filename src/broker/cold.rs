@@ -1,10 +1,9 @@
 //! How much each consumer group reads from disk, and how much it may.
 //!
-//! After one miss the kernel reads ahead, and the next reads find their bytes in the page cache. So
-//! a miss makes the whole of its segment count as cold for that group, for a while.
+//! A read is cold if it misses the page cache. Read-ahead would hide most misses, so it is off
+//! while they are limited.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,12 +14,11 @@ use super::{Broker, Handled, bad_name, invalid};
 use crate::config::BrokerConfig;
 use crate::protocol::message::names;
 use crate::protocol::{Command, clip};
-use crate::store::log::Position;
 
 /// The thresholds are bytes per window, as in RocketMQ.
 const WINDOW: Duration = Duration::from_secs(5);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
-const SEGMENTS_PER_GROUP: usize = 16;
+
 const MAX_THRESHOLDS: usize = 10_000;
 
 #[derive(Default)]
@@ -37,7 +35,6 @@ struct Inner {
 }
 
 struct Reader {
-    segments: VecDeque<Range<Position>>,
     in_window: u64,
     last_read: Instant,
     first_millis: i64,
@@ -59,13 +56,6 @@ impl Inner {
 }
 
 impl ColdReads {
-    pub fn has_missed_near(&self, group: &str, position: Position) -> bool {
-        (self.0.lock().groups.get(group)).is_some_and(|reader| {
-            reader.last_read.elapsed() < FORGOTTEN_AFTER
-                && reader.segments.iter().any(|it| it.contains(&position))
-        })
-    }
-
     /// When the group may next read cold data, unless it may now.
     pub fn throttled_until(&self, config: &BrokerConfig, group: &str) -> Option<Instant> {
         if !config.cold_flow_control {
@@ -83,13 +73,12 @@ impl ColdReads {
         (read > 0 && (over || inner.in_window >= config.cold_global_bytes)).then_some(end)
     }
 
-    pub fn count(&self, group: &str, segment: Option<Range<Position>>, bytes: u64, millis: i64) {
+    pub fn count(&self, group: &str, bytes: u64, millis: i64) {
         let mut inner = self.0.lock();
         inner.current_window_end();
         inner.in_window += bytes;
         inner.total += bytes;
         let reader = inner.groups.entry(group.into()).or_insert_with(|| Reader {
-            segments: VecDeque::new(),
             in_window: 0,
             last_read: Instant::now(),
             first_millis: millis,
@@ -97,11 +86,6 @@ impl ColdReads {
         });
         reader.in_window += bytes;
         (reader.last_read, reader.last_millis) = (Instant::now(), millis);
-        if let Some(segment) = segment {
-            reader.segments.retain(|known| known.start != segment.start);
-            reader.segments.push_front(segment);
-            reader.segments.truncate(SEGMENTS_PER_GROUP);
-        }
     }
 
     pub fn total_bytes(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! Reading for a pull. Reads that go to disk queue apart, and never hold up those from memory.
+//! Reading for a pull. Reads that go to disk queue apart from those from memory.
 
 use std::io;
 use std::time::Duration;
@@ -45,48 +45,25 @@ impl Broker {
             let _turn = self.turn(&self.fetches.warm).await?;
             self.machine.fetch(fetch.clone()).await
         };
-        let read_ahead = match warm {
-            Ok(found)
-                if !found
-                    .positions
-                    .is_some_and(|[first, _]| self.cold.has_missed_near(group, first)) =>
-            {
-                return Ok(found);
-            }
-            Ok(found) => Some(found),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
-            Err(error) => return Err(Unfetched::Unreadable(error)),
-        };
-        let unthrottled = || match self.cold.throttled_until(&self.config, group) {
-            Some(until) => Err(Unfetched::Throttled(until)),
-            None => Ok(()),
-        };
-        unthrottled()?;
-        let (found, missed_in) = match read_ahead {
-            Some(found) => (found, None),
-            None => {
-                let _turn = self.turn(&self.fetches.cold).await?;
-                unthrottled()?;
-                let from_disk = self.machine.fetch(Fetch {
-                    reach: Reach::Disk,
-                    max_count: fetch
-                        .max_count
-                        .min(self.config.max_cold_pull_count as usize),
-                    max_bytes: fetch.max_bytes.min(self.config.max_cold_pull_bytes),
-                    ..fetch
-                });
-                let found = from_disk.await.map_err(Unfetched::Unreadable)?;
-                let segment = |[_, last]: [_; 2]| self.machine.log().segment_around(last);
-                let missed_in = found.positions.and_then(segment);
-                (found, missed_in)
-            }
-        };
-        (self.cold).count(
-            group,
-            missed_in,
-            found.bytes_read as u64,
-            self.clock.now_millis(),
-        );
+        match warm {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            other => return other.map_err(Unfetched::Unreadable),
+        }
+        let _turn = self.turn(&self.fetches.cold).await?;
+        if let Some(until) = self.cold.throttled_until(&self.config, group) {
+            return Err(Unfetched::Throttled(until));
+        }
+        let from_disk = self.machine.fetch(Fetch {
+            reach: Reach::Disk,
+            max_count: fetch
+                .max_count
+                .min(self.config.max_cold_pull_count as usize),
+            max_bytes: fetch.max_bytes.min(self.config.max_cold_pull_bytes),
+            ..fetch
+        });
+        let found = from_disk.await.map_err(Unfetched::Unreadable)?;
+        self.cold
+            .count(group, found.bytes_read as u64, self.clock.now_millis());
         Ok(found)
     }
 

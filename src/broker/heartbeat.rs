@@ -10,7 +10,7 @@ use super::catalog::group_field;
 use super::clients::Alias;
 use super::consumers::{Member, Subscription};
 use super::lanes::Lane;
-use super::{Broker, Handled, answer, bad_name, invalid};
+use super::{Broker, Handled, answer, answer_later, bad_name, invalid};
 use crate::protocol::body::{
     ConsumerData, ConsumerIdList, HeartbeatData, MessageModel, SubscriptionData,
 };
@@ -69,8 +69,11 @@ impl Broker {
     }
 
     pub(super) async fn heartbeat(self: &Arc<Self>, request: &Command, reply: Reply) {
-        let groups = match self.join_groups(request, reply.connection()) {
-            Ok(groups) => groups,
+        let room = self.lanes.enter(Lane::Heartbeats, request.body.len()).await;
+        let joined =
+            room.and_then(|room| Ok((room, self.join_groups(request, reply.connection())?)));
+        let (room, groups) = match joined {
+            Ok(joined) => joined,
             Err(refusal) => return answer(reply, Err(refusal)),
         };
         let broker = self.clone();
@@ -80,8 +83,7 @@ impl Broker {
             }
             Ok(Command::success())
         };
-        self.answer_later(Lane::Heartbeats, request.body.len(), reply, create)
-            .await;
+        answer_later(room, reply, create);
     }
 
     fn join_groups(

@@ -12,6 +12,8 @@ const LANE_BYTES: usize = 32 << 20;
 /// A task, and the share of a read buffer that its request keeps alive.
 const REQUEST_OVERHEAD_BYTES: usize = 16 << 10;
 
+pub type Room = OwnedSemaphorePermit;
+
 #[derive(Clone, Copy)]
 pub enum Lane {
     Heartbeats,
@@ -50,7 +52,7 @@ impl Lanes {
         Self(waits.map(|wait| Gate::new(LANE_BYTES, config.shed_after(wait))))
     }
 
-    pub async fn enter(&self, lane: Lane, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
+    pub async fn enter(&self, lane: Lane, bytes: usize) -> Result<Room, Refusal> {
         let permit = self.0[lane as usize].enter(bytes + REQUEST_OVERHEAD_BYTES);
         permit.await.ok_or_else(|| {
             busy(match lane {

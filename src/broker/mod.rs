@@ -52,7 +52,7 @@ use self::cold::ColdReads;
 use self::committer::Committer;
 use self::consumers::Consumers;
 use self::fetching::Fetches;
-use self::lanes::{Lane, Lanes};
+use self::lanes::{Lane, Lanes, Room};
 use self::lookup::Lookups;
 use self::registration::Registrar;
 use self::stats::Stats;
@@ -248,23 +248,6 @@ impl Broker {
         }
     }
 
-    /// Answers from another task, so that the connection's later requests do not wait.
-    async fn answer_later(
-        &self,
-        lane: Lane,
-        request_bytes: usize,
-        reply: Reply,
-        work: impl Future<Output = Handled> + Send + 'static,
-    ) {
-        match self.lanes.enter(lane, request_bytes).await {
-            Ok(permit) => drop(tokio::spawn(async move {
-                answer(reply, work.await);
-                drop(permit);
-            })),
-            Err(refusal) => answer(reply, Err(refusal)),
-        }
-    }
-
     async fn control_later(self: &Arc<Self>, request: Command, reply: Reply) {
         let header_bytes = (request.fields.iter()).map(|(key, value)| key.len() + value.len());
         let size = request.body.len() + header_bytes.sum::<usize>();
@@ -287,6 +270,15 @@ impl Broker {
 
 fn answer(reply: Reply, handled: Handled) {
     reply.send(handled.unwrap_or_else(Command::from));
+}
+
+/// Answers from another task, so that the connection's later requests do not wait. The request
+/// must have got its `room` before it had any effect.
+fn answer_later(room: Room, reply: Reply, work: impl Future<Output = Handled> + Send + 'static) {
+    tokio::spawn(async move {
+        answer(reply, work.await);
+        drop(room);
+    });
 }
 
 impl Handler for Broker {

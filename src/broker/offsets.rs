@@ -2,7 +2,7 @@
 
 use super::catalog::{FoundQueue, QueueName, group_field};
 use super::lanes::Lane;
-use super::{Broker, Handled, answer, invalid, unreadable};
+use super::{Broker, Handled, answer, answer_later, invalid, unreadable};
 use crate::protocol::codes::{request, response};
 use crate::protocol::{Command, Refusal, clip};
 use crate::remoting::Reply;
@@ -28,13 +28,14 @@ impl Broker {
             if request.is_oneway() {
                 return self.note_offset(group, &queue, offset).map(|()| None);
             }
-            self.commit_offset(group, &queue, offset).map(Some)
+            let room = self.lanes.enter(Lane::Clients, 0).await?;
+            Ok(Some((room, self.commit_offset(group, &queue, offset)?)))
         };
         match checked.await {
             Ok(None) => {}
-            Ok(Some(committed)) => {
+            Ok(Some((room, committed))) => {
                 let work = async { committed.await.map(|()| Command::success()) };
-                self.answer_later(Lane::Clients, 0, reply, work).await;
+                answer_later(room, reply, work);
             }
             Err(refusal) => answer(reply, Err(refusal)),
         }

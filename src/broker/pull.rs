@@ -19,8 +19,8 @@ use crate::protocol::codes::response;
 use crate::protocol::message::{names, record};
 use crate::protocol::{Command, Refusal, perm};
 use crate::remoting::{Connection, Reply};
-use crate::state::{Fetch, Fetched, Filter, Image, Refused};
-use crate::store::log::{Position, Reach};
+use crate::state::{Fetch, Filter, Image, Refused};
+use crate::store::log::Reach;
 
 /// For the filters that open pulls brought with them: 64 MiB.
 const MAX_FILTER_WEIGHT: usize = 1 << 18;
@@ -180,17 +180,15 @@ impl Broker {
 
     /// Whether the records are older than what memory is likely to hold, and another replica
     /// should go to its disk for the rest.
-    fn is_far_behind(&self, fetched: &Fetched) -> bool {
-        let lag = |[_, last]: [Position; 2]| self.machine.view().end.position - last;
-        let last_len = || {
-            record::split(&fetched.records)
-                .flatten()
-                .last()
-                .map_or(0, |(_, it)| it.len())
-        };
-        self.config.slave_reads
-            && !self.leaving.is_cancelled()
-            && fetched.positions.map_or(0, lag) > self.pulls.far_behind_bytes + last_len() as u64
+    fn is_far_behind(&self, records: &[u8]) -> bool {
+        if !self.config.slave_reads || self.leaving.is_cancelled() {
+            return false;
+        }
+        let last = record::split(records).flatten().last();
+        let read_to = last.map_or(u64::MAX, |(it, bytes)| {
+            it.physical_offset + bytes.len() as u64
+        });
+        self.machine.view().end.position.0.saturating_sub(read_to) > self.pulls.far_behind_bytes
     }
 
     async fn serve_pull(&self, pull: Pull, connection: &Connection) -> Handled {
@@ -309,7 +307,7 @@ impl Broker {
                         fetched.records.len(),
                     );
                     let mut response = respond(response::SUCCESS, offset, &bounds);
-                    if self.is_far_behind(&fetched) {
+                    if self.is_far_behind(&fetched.records) {
                         response = response.with("suggestWhichBrokerId", group.broker_id_when_slow);
                     }
                     return Ok(response.with_body(self.served(fetched.records)));

@@ -89,7 +89,7 @@ impl ClassicConfig {
         config
     }
 
-    /// Under a rate limit, the pause after a packet must not look like a dead link.
+    /// Smaller under a rate limit, which would otherwise be met only on average.
     pub fn packet_bytes(&self) -> u64 {
         match self.limits_rate {
             true => self.batch_bytes.min(self.max_bytes_per_second / 10),

@@ -29,6 +29,11 @@ const REASONS: &[(&str, &[&str])] = &[
         "waitTimeMillsInTransactionQueue",
     ]),
     ("lite pulls queue with other pulls; see waitTimeMillsInPullQueue", &["waitTimeMillsInLitePullQueue"]),
+    ("a read is checked and given its offsets, so it is always copied", &["transferMsgByHeap"]),
+    ("it belongs to controller mode or to slaves that act as masters; Raft takes their place", &[
+        "asyncLearner", "haMaxTimeSlaveNotCatchup", "enableRemoteEscape",
+    ]),
+    ("due messages are always delivered in batches", &["enableScheduleAsyncDeliver"]),
     ("a stop is always graceful; see shutdownGraceMillis", &["enableShutdownGracefully", "shutdownWaitTimeSeconds"]),
 ];
 

@@ -96,7 +96,7 @@ impl Vitals {
     }
 
     pub fn now(&self) -> Health {
-        let disk_hung = self.machine.log().busy_for() >= HUNG_AFTER;
+        let disk_hung = self.machine.log().stuck_for() >= HUNG_AFTER;
         let mut last_hung = self.last_hung.lock();
         if disk_hung {
             *last_hung = Some(Instant::now());

@@ -125,6 +125,8 @@ async fn run(
     background.cancel();
     let close = async {
         replicator.shutdown().await;
+        // Acknowledged sends must not depend on the checkpoint, which may be on another disk.
+        machine.log().sync_to(machine.log().end().position).await?;
         machine.checkpoint().await?;
         machine.log().close().await;
         std::io::Result::Ok(())

@@ -60,7 +60,7 @@ pub fn log_options(config: &BrokerConfig) -> LogOptions {
         warm_step_bytes: config
             .warm_segments
             .then_some(bytes(config.warm_step_pages)),
-        read_ahead: config.read_ahead,
+        read_ahead: config.read_ahead && !config.cold_flow_control,
     }
 }
 

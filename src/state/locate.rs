@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::Machine;
 use crate::codec::invalid_data;
 use crate::protocol::message::record::{self, Head};
-use crate::store::log::Position;
+use crate::store::log::{Position, Reach};
 use crate::store::queue::{QueueKey, Slot};
 
 const SLOTS_PER_PROBE: u64 = 128;
@@ -91,7 +91,7 @@ impl Machine {
             let guess = ((offsets.end - offsets.start) as f64 * share.min(1.0)) as u64;
             let from = offsets.start + guess.saturating_sub(SLOTS_PER_PROBE / 2);
             let wanted = from..offsets.end.min(from + SLOTS_PER_PROBE);
-            let slots = self.queues.read(queue, wanted).await?;
+            let slots = self.queues.read(Reach::Disk, queue, wanted).await?;
             let (Some(first), Some(last)) = (slots.first(), slots.last()) else {
                 return Err(invalid_data(format!("{queue:?} has no slot {from}")));
             };

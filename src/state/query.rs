@@ -35,8 +35,7 @@ pub struct Fetched {
     pub count: usize,
     /// After the last one examined.
     pub next_offset: u64,
-    /// Of the first and the last record that were read, whether or not they matched.
-    pub positions: Option<[Position; 2]>,
+    /// Whether or not they matched.
     pub bytes_read: usize,
 }
 
@@ -64,7 +63,7 @@ impl Machine {
 
     async fn select(&self, selector: &Selector, fetch: Fetch<'_>) -> io::Result<Fetched> {
         let (mut rest, mut records) = (fetch.offsets.clone(), Vec::new());
-        let (mut count, mut examined_bytes, mut bytes_read, mut positions) = (0, 0, 0, None);
+        let (mut count, mut examined_bytes, mut bytes_read) = (0, 0, 0);
         'scan: while count == 0 && !rest.is_empty() && examined_bytes < MAX_BYTES_SELECTED_FROM {
             let candidates = self.fetch_by_slot(Fetch {
                 offsets: rest.clone(),
@@ -72,15 +71,7 @@ impl Machine {
                 max_bytes: BYTES_PER_SELECTION,
                 ..fetch
             });
-            let Fetched {
-                records: candidates,
-                positions: span,
-                ..
-            } = candidates.await?;
-            positions = positions
-                .or(span)
-                .zip(span)
-                .map(|([first, _], [_, last]): ([_; 2], _)| [first, last]);
+            let candidates = candidates.await?.records;
             bytes_read += candidates.len();
             examined_bytes += candidates.len().max(BYTES_PER_SELECTION);
             for next in record::split(&candidates) {
@@ -101,7 +92,6 @@ impl Machine {
             records,
             count,
             next_offset: rest.start,
-            positions,
             bytes_read,
         })
     }
@@ -126,7 +116,10 @@ impl Machine {
                     .await?
                     .into_iter()
                     .unzip(),
-                false => (self.queues.read(fetch.queue, wanted).await?, Vec::new()),
+                false => (
+                    self.queues.read(fetch.reach, fetch.queue, wanted).await?,
+                    Vec::new(),
+                ),
             };
             if slots.is_empty() {
                 break;
@@ -149,8 +142,6 @@ impl Machine {
 
         let mut records = self.log.read_within(fetch.reach, &extents).await?;
         let (count, mut at) = (extents.len(), 0);
-        let positions = (extents.first().zip(extents.last()))
-            .map(|(first, last)| [first.position, last.position]);
         for (offset, extent) in offsets.into_iter().zip(extents) {
             record::set_offsets(&mut records[at..], offset, extent.position.0);
             at += extent.len as usize;
@@ -164,7 +155,6 @@ impl Machine {
             records,
             count,
             next_offset,
-            positions,
             bytes_read: at,
         })
     }

@@ -78,7 +78,10 @@ impl LogDirs {
             }
         }
         let bases = found.keys().copied().collect();
-        self.inner.lock().homes.extend(found);
+        // What the writer has done since the listing counts.
+        let homes = &mut self.inner.lock().homes;
+        found.append(homes);
+        *homes = found;
         Ok(bases)
     }
 

@@ -220,3 +220,19 @@ fn a_consumer_that_is_far_behind_is_sent_to_a_slave_and_back() {
         }
     }
 }
+
+#[test]
+fn a_slave_dials_the_host_and_port_that_its_master_registers() {
+    let mut pair = Pair::start("SYNC_MASTER", "haTransferBatchSize=1");
+    pair.master.stop();
+    let port = pair.master.ports.vip() + 1;
+    pair.master
+        .set(&format!("brokerIP2=127.0.0.2 haListenPort={port}"))
+        .start();
+    pair.slave.wait_for_log(&format!("127.0.0.2:{port}"));
+    pair.master.stop();
+    pair.master.set("brokerIP2=127.0.0.1").start();
+    wait_for_slaves(&pair.master, 1);
+    pair.master.connect().call(&send("T", 0, "on both")).ok();
+    assert_eq!(bodies(&pair.slave), ["on both"]);
+}

@@ -6,12 +6,13 @@ use rustix::fs::{Advice, fadvise};
 use serde_json::json;
 
 use crate::common::daemon::Daemon;
-use crate::common::wait_until;
 use crate::common::wire::{Peer, Request};
+use crate::common::{wait_for, wait_until};
 use crate::support::files::with_extension;
 use crate::support::pair::figure;
 use crate::support::record::Record;
 use crate::support::requests::*;
+use crate::support::slow_disk::{single_on_slow_disk, stall};
 use crate::support::{read_queue, single};
 
 const COUNT: u64 = 200;
@@ -63,19 +64,41 @@ fn miss(node: &Daemon, peer: &mut Peer, request: &Request) -> Vec<Record> {
 
 #[test]
 fn a_miss_is_noticed_and_has_smaller_limits() {
-    for (settings, count) in [("", 3), ("maxTransferCountOnMessageInDisk=2", 2)] {
+    for (settings, count) in [
+        ("", 3),
+        ("maxTransferCountOnMessageInDisk=2", 2),
+        ("maxTransferBytesOnMessageInDisk=1", 1),
+    ] {
         let (broker, mut peer) = cold_store(settings);
         assert_eq!(miss(&broker, &mut peer, &pull("T", 0, 0)).len(), count);
         assert_eq!(read_queue(&broker, "T", 0).len() as u64, COUNT);
         let replayed = cold_bytes(&broker);
-        assert!(replayed >= COUNT * 20_000);
-
-        let warm = peer
-            .call(&pull("T", 0, 0).with("consumerGroup", "LATER"))
-            .ok();
-        assert_eq!(Record::all_in(&warm).len(), 12);
+        assert_eq!(Record::all_in(&peer.call(&pull("T", 0, 0)).ok()).len(), 12);
         assert_eq!(cold_bytes(&broker), replayed);
     }
+}
+
+#[test]
+fn reads_that_hang_on_the_disk_hold_up_no_others() {
+    let (mut broker, mut peer) =
+        single_on_slow_disk(&format!("{UNDISTURBED} waitTimeMillsInPullQueue=200"));
+    peer.call(&send("T", 0, "old")).ok();
+    drop(peer);
+    broker.stop();
+    broker.start();
+    let (stalled, mut peer) = (stall(&broker, "read"), broker.connect());
+    let mut replays = [0; 40].map(|_| peer.post(&pull("T", 0, 0))).to_vec();
+    peer.call(&send("T", 1, "fresh")).ok();
+    wait_until("all but four to be shed", || {
+        peer.call(&max_offset("T", 1)).ok();
+        peer.unclaimed.len() == 36
+    });
+    peer.call(&pull("T", 1, 0)).ok();
+    peer.call(&pull("T", 0, 0))
+        .refused(2, "waitTimeMillsInPullQueue");
+    drop(stalled);
+    replays.retain(|&it| peer.receive(it).code() == 0);
+    assert_eq!(replays.len(), 4);
 }
 
 #[test]
@@ -91,14 +114,21 @@ fn read_ahead_can_be_switched_off() {
     assert!(without < with, "{without} and {with}");
 }
 
-fn is_throttled(peer: &mut Peer, group: &str) -> bool {
-    // Several, as a new window may begin between any two.
-    let codes = [0; 6].map(|_| {
-        peer.call(&pull("T", 0, 0).with("consumerGroup", group))
+/// It takes several pulls, as a new window may begin between any two.
+fn is_throttled(node: &Daemon, group: &str) -> bool {
+    let (mut peer, mut cold_pulls) = (node.connect(), 0);
+    wait_for("cold pulls", || {
+        evict(node);
+        let before = cold_bytes(node);
+        match peer
+            .call(&pull("T", 0, 0).with("consumerGroup", group))
             .code()
-    });
-    assert!(codes.iter().all(|code| [0, 2].contains(code)), "{codes:?}");
-    codes.contains(&2)
+        {
+            0 => cold_pulls += u32::from(cold_bytes(node) > before),
+            code => return Some(code == 2),
+        }
+        (cold_pulls == 6).then_some(false)
+    })
 }
 
 #[test]
@@ -108,24 +138,20 @@ fn a_group_over_its_threshold_waits_and_others_do_not() {
     peer.call(&thresholds("FAVOURED=1000000000\n")).ok();
     peer.call(&thresholds("G=plenty"))
         .refused(29, "not a number");
-    miss(
-        &broker,
-        &mut peer,
-        &pull("T", 0, 0).with("consumerGroup", "FAVOURED"),
-    );
-    miss(&broker, &mut peer, &pull("T", 0, 0));
-    assert!(is_throttled(&mut peer, "G"));
-    assert!(!is_throttled(&mut peer, "FAVOURED"));
+    assert!(is_throttled(&broker, "G"));
+    assert!(!is_throttled(&broker, "FAVOURED"));
 
     let report = peer.call(&Request::new(2003, json!({}))).ok().json();
     assert_eq!(report["configTable"], json!({"FAVOURED": 1_000_000_000}));
     assert!(report["runtimeTable"]["G"]["lastColdReadTimeMills"].as_i64() > Some(0));
     peer.call(&Request::new(2002, json!({})).body("FAVOURED"))
         .ok();
-    assert!(is_throttled(&mut peer, "FAVOURED"));
+    assert!(is_throttled(&broker, "FAVOURED"));
 
     peer.call(&send("T", 1, "fresh")).ok();
     peer.call(&pull("T", 1, 0)).ok();
+    assert!(is_throttled(&broker, "G"));
+    evict(&broker);
     peer.call(&held_pull(0)).ok();
 }
 
@@ -139,9 +165,8 @@ fn groups_share_the_global_threshold() {
         ("globalColdReadThreshold=1000", true),
         ("cgColdReadThreshold=1000 coldCtrStrategyEnable=true", false),
     ] {
-        let (broker, mut peer) = cold_store(&format!("coldDataFlowControlEnable=true {settings}"));
-        miss(&broker, &mut peer, &pull("T", 0, 0));
-        assert_eq!(is_throttled(&mut peer, "G"), throttled, "{settings}");
+        let (broker, _) = cold_store(&format!("coldDataFlowControlEnable=true {settings}"));
+        assert_eq!(is_throttled(&broker, "G"), throttled, "{settings}");
     }
 }
 

@@ -1,7 +1,7 @@
 //! When a node outside Raft writes and syncs, and what it answers meanwhile.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::common::daemon::Daemon;
 use crate::common::wait_until;
@@ -10,7 +10,7 @@ use crate::support::load::{Load, Shape};
 use crate::support::pair::{Pair, catch_up, figure};
 use crate::support::requests::*;
 use crate::support::slow_disk::{single_on_slow_disk, stall};
-use crate::support::{bodies, position, read_queue, single};
+use crate::support::{bodies, position, read_queue, single, status};
 
 const NEVER: u32 = 3_600_000;
 /// Many times the intervals that these tests set.
@@ -30,10 +30,18 @@ fn sync_flush_answers_only_after_the_sync() {
     wait_until("the write", || {
         !places_of(&broker.path("store"), "held back").is_empty()
     });
+    // Replies come in the order in which they are made, so an early one would be here by now.
+    peer.call(&pull("T", 0, 0)).has_code(19);
+    assert!(peer.unclaimed.is_empty());
+    let before = status(&broker).last_index;
+    let others = [0; 100].map(|_| peer.post(&send("T", 0, "shares a sync")));
     peer.call(&pull("T", 0, 0)).has_code(19);
     drop(stalled);
-    let at = position(&peer.receive(waiting).ok());
-    assert!(synced(&broker) > at);
+    for opaque in [waiting].into_iter().chain(others) {
+        let at = position(&peer.receive(opaque).ok());
+        assert!(synced(&broker) > at);
+    }
+    assert!(status(&broker).last_index <= before + 2);
 }
 
 #[test]
@@ -96,12 +104,13 @@ fn async_flush_waits_for_its_pages_or_the_thorough_interval() {
 
 #[test]
 fn a_pool_holds_sends_until_it_has_enough_and_a_clean_stop_loses_none() {
-    let (mut broker, mut peer) = single(LINGERING_POOL);
+    let (mut broker, mut peer) = single(&format!("{LINGERING_POOL} commitCommitLogLeastPages=8"));
     let store = broker.path("store");
     let is_written = |body| !places_of(&store, body).is_empty();
     // It makes the group, which would have the pool written.
     peer.call(&pull("T", 0, 0)).has_code(19);
     let first = peer.call(&send("T", 0, "pooled")).ok();
+    peer.call(&send("T", 1, [b'.'; 20_000])).ok();
     sleep(A_WHILE);
     assert!(!is_written("pooled"));
     peer.call(&pull("T", 0, 0)).has_code(19);
@@ -122,10 +131,12 @@ fn a_pool_holds_sends_until_it_has_enough_and_a_clean_stop_loses_none() {
     broker.connect().call(&send("T", 0, "killed")).ok();
     broker.kill();
     broker
-        .set("commitIntervalCommitLog=10 commitCommitLogThoroughInterval=25")
+        .set("commitIntervalCommitLog=300 commitCommitLogThoroughInterval=1")
         .start();
+    let began = Instant::now();
     broker.connect().call(&send("T", 0, "in time")).ok();
     wait_until("the commit", || is_written("in time"));
+    assert!(began.elapsed() >= A_WHILE);
     assert_eq!(
         bodies(&broker),
         ["pooled", "asked for", "stopped", "in time"]
@@ -175,7 +186,7 @@ fn flow_control_paces_the_stream_to_a_slave() {
         "ASYNC_MASTER",
         "haFlowControlEnable=true maxHaTransferByteInSecond=100000",
     );
-    let (mut peer, began) = (pair.master.connect(), std::time::Instant::now());
+    let (mut peer, began) = (pair.master.connect(), Instant::now());
     for _ in 0..11 {
         peer.call(&send("T", 0, [b'.'; 10_000])).ok();
     }

@@ -146,6 +146,11 @@ fn a_flood_of_one_kind_of_request_leaves_the_others_alone() {
         ),
         (commit_offset("T", 0), "waitTimeMillsInPullQueue"),
     ];
+    let shed = [
+        put_topic("SHED", 1),
+        heartbeat("client", "SHED", "CLUSTERING", "*"),
+        commit_offset("T", 1),
+    ];
     let probes = [
         topic_config("T"),
         producer_heartbeat("other", "P"),
@@ -156,14 +161,20 @@ fn a_flood_of_one_kind_of_request_leaves_the_others_alone() {
         peer.call(&send("T", 0, "kept")).ok();
         peer.call(&commit_offset("T", 0)).ok();
         peer.call(&pull("T", 0, 0)).ok();
-        let _stalled = stall(&broker, "sync");
+        let stalled = stall(&broker, "sync");
         let last = (0..2500).map(|_| peer.post(request)).reduce(|_, last| last);
         peer.receive(last.unwrap()).refused(2, cause);
+        peer.call(&shed[flooded]).refused(2, cause);
+        let sent = peer.post(&send("T", 1, "taken"));
         peer.call(&pull("T", 0, 0)).ok();
         for (_, probe) in probes.iter().enumerate().filter(|&(at, _)| at != flooded) {
             peer.call(probe).ok();
         }
-        assert_eq!(status(&broker).role, "single");
+        drop(stalled);
+        peer.receive(sent).ok();
+        assert_ne!(peer.insist(&topic_config("SHED")).code(), 0);
+        peer.call(&consumer_list("SHED")).refused(1, "no consumer");
+        assert_eq!(peer.insist(&group_offset("T")).ok().text("offset"), "0");
     }
 }
 

@@ -149,3 +149,20 @@ fn with_no_good_copy_the_file_is_named_and_nothing_is_served() {
         assert_eq!(bodies_in(&peer.call(&one(0)).ok()), [THREE[0]]);
     }
 }
+
+#[test]
+fn a_node_that_has_lost_one_of_its_disks_gets_its_segments_back() {
+    let mut group = filled_group("storePathCommitLog=a,b mappedFileSizeCommitLog=4096");
+    for number in 0..20 {
+        group[0]
+            .connect()
+            .insist(&send("T", 0, format!("{number:1000}")))
+            .ok();
+    }
+    let sent = group.agreed_bodies();
+    group[1].kill();
+    assert!(with_extension(&group[1].path("b"), "log").len() > 1);
+    fs::remove_dir_all(group[1].path("b")).unwrap();
+    group[1].start();
+    assert_eq!(group.agreed_bodies(), sent);
+}

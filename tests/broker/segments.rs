@@ -40,9 +40,15 @@ fn the_next_segment_has_its_blocks_before_it_is_needed() {
     send_large(&broker, 5, 100_000);
     let newest = with_extension(&broker.path("store"), "log").pop().unwrap();
     assert_eq!(newest.metadata().unwrap().ino(), inode);
+    send_large(&broker, 6, 100_000);
+    wait_until("another spare", || {
+        spare.metadata().is_ok_and(|it| it.blocks() * 512 >= MIB)
+    });
+    fs::remove_file(spare).unwrap();
+    send_large(&broker, 5, 100_000);
     broker.kill();
     broker.start();
-    assert_eq!(read_queue(&broker, "T", 0).len(), 11);
+    assert_eq!(read_queue(&broker, "T", 0).len(), 22);
 }
 
 #[test]

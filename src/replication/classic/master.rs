@@ -105,6 +105,7 @@ impl ClassicNode {
     /// ASYNC_FLUSH it asks for the syncs.
     async fn stream_log(&self, writer: &mut Writer, mut sent: Boundary) -> io::Result<()> {
         let (machine, log) = (&self.log.machine, self.log.machine.log());
+        let mut pause_until = Instant::now();
         loop {
             if sent.next_index() < log.start().next_index() {
                 let base = machine.base_anchor().await?;
@@ -115,6 +116,9 @@ impl ClassicNode {
             }
             let mut frames = Vec::new();
             let more = async {
+                if self.config.limits_rate {
+                    sleep_until(pause_until).await;
+                }
                 log.wait_written(sent.position + 1).await?;
                 log.sync_to(sent.position + 1).await
             };
@@ -145,7 +149,7 @@ impl ClassicNode {
             if self.config.limits_rate {
                 let seconds =
                     (sent.position - from) as f64 / self.config.max_bytes_per_second as f64;
-                sleep_until(began + Duration::from_secs_f64(seconds)).await;
+                pause_until = pause_until.max(began) + Duration::from_secs_f64(seconds);
             }
         }
     }

@@ -6,7 +6,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
@@ -42,6 +42,7 @@ pub struct Syncer {
     unsynced: Mutex<Vec<Unsynced>>,
     /// Held during a sync.
     failed: Mutex<bool>,
+    nudged: AtomicBool,
     marks: Mutex<MarksFile>,
     committed: Arc<AtomicU64>,
 }
@@ -68,6 +69,7 @@ impl Syncer {
             }),
             unsynced: Mutex::default(),
             failed: Mutex::new(false),
+            nudged: AtomicBool::new(false),
             marks: Mutex::new(marks),
             committed,
         }
@@ -91,6 +93,11 @@ impl Syncer {
     pub fn resume(&self, segment: Option<Arc<Segment>>) {
         let is_new = false;
         *self.unsynced.lock() = Vec::from_iter(segment.map(|segment| Unsynced { segment, is_new }));
+    }
+
+    /// Whether the flusher has yet to be asked for the sync that will cover all that is written.
+    pub fn nudge(&self) -> bool {
+        !self.nudged.swap(true, Ordering::SeqCst)
     }
 
     pub fn sync(&self) -> io::Result<()> {
@@ -148,17 +155,23 @@ impl Syncer {
 pub struct Flusher {
     syncer: Arc<Syncer>,
     flush: Flush,
+    marking_since: Arc<Mutex<Option<Instant>>>,
     last_look: Instant,
     last_sync: Instant,
     last_mark: Instant,
 }
 
 impl Flusher {
-    pub fn new(syncer: Arc<Syncer>, flush: Flush) -> Self {
+    pub fn new(
+        syncer: Arc<Syncer>,
+        flush: Flush,
+        marking_since: Arc<Mutex<Option<Instant>>>,
+    ) -> Self {
         let now = Instant::now();
         Self {
             syncer,
             flush,
+            marking_since,
             last_look: now,
             last_sync: now,
             last_mark: now,
@@ -189,13 +202,16 @@ impl Flusher {
 
     pub fn step(&mut self, requests: Vec<Vec<OnDurable>>) -> io::Result<()> {
         if self.is_due() || !requests.is_empty() {
+            self.syncer.nudged.store(false, Ordering::SeqCst);
             self.syncer.sync()?;
             self.last_sync = Instant::now();
         }
         let waiting = requests.into_iter().flatten();
         waiting.for_each(|on_durable| on_durable());
         if self.last_mark.elapsed() >= MARK_INTERVAL {
+            *self.marking_since.lock() = Some(Instant::now());
             self.syncer.save_marks()?;
+            *self.marking_since.lock() = None;
             self.last_mark = Instant::now();
         }
         Ok(())

@@ -86,6 +86,7 @@ pub struct CommitLog {
     progress: watch::Receiver<Progress>,
     committed: Arc<AtomicU64>,
     busy_since: Arc<Mutex<Option<Instant>>>,
+    marking_since: Arc<Mutex<Option<Instant>>>,
     replicas: OnceLock<Arc<dyn Replicas>>,
     /// Keeps a repair from writing into a part that is being cut off.
     reshaping: tokio::sync::Mutex<()>,
@@ -139,13 +140,14 @@ impl CommitLog {
         let committed = Arc::new(AtomicU64::new(marks.saved.unwrap_or_default().committed.0));
         let syncer = Arc::new(Syncer::new(dir.clone(), end, marks, committed.clone()));
         let progress = syncer.progress.subscribe();
-        let (spare, busy_since) = (Arc::default(), Arc::default());
+        let (spare, busy_since, marking_since) = Default::default();
         let setup = writer::Setup {
             dir: dir.clone(),
             options,
             syncer,
             spare: Arc::clone(&spare),
             busy_since: Arc::clone(&busy_since),
+            marking_since: Arc::clone(&marking_since),
         };
         let commands = writer::start(setup, outline.segments.last().copied(), fatal.clone())?;
         let inner = Inner {
@@ -164,6 +166,7 @@ impl CommitLog {
             progress,
             committed,
             busy_since,
+            marking_since,
             replicas: OnceLock::new(),
             reshaping: tokio::sync::Mutex::default(),
             fatal,
@@ -194,6 +197,12 @@ impl CommitLog {
         self.busy_since
             .lock()
             .map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    /// The same, or how long the marks, which may be on another disk, have been waiting for theirs.
+    pub fn stuck_for(&self) -> Duration {
+        let marking = self.marking_since.lock().map(|since| since.elapsed());
+        self.busy_for().max(marking.unwrap_or_default())
     }
 
     /// The id of the first entry, found without reading it.

@@ -73,7 +73,7 @@ impl CommitLog {
     }
 
     /// The segment that holds `position`, as far as it is filled.
-    pub fn segment_around(&self, position: Position) -> Option<Range<Position>> {
+    fn segment_around(&self, position: Position) -> Option<Range<Position>> {
         let (base, end) = self.inner.lock().outline.segment_at(position)?;
         (position < end).then_some(base..end)
     }

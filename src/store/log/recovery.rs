@@ -9,6 +9,8 @@
 //! | at or above the floor  | write torn by a crash     | cut there, even if valid frames follow: pages persist out of order |
 //! | below the floor        | damage to synced data     | refuse to start, and change nothing |
 //! | any, marks unreadable  | cannot be told apart      | refuse to start, and change nothing |
+//!
+//! Zeros from the end of a frame to the end of its file count as no bytes at all.
 
 use std::io;
 
@@ -144,7 +146,11 @@ pub fn recover(dir: &Directory, checkpoint: Position) -> io::Result<Recovered> {
 fn first_live(dir: &Directory, bases: &[Position], start: Boundary) -> io::Result<usize> {
     let from_start = bases.partition_point(|&base| base < start.position);
     let straddles = match bases[..from_start].last() {
-        Some(&base) => !Segment::open(dir, base)?.is_blank_from(start.position)?,
+        Some(&base) => match Segment::open(dir, base)?.is_blank_from(start.position) {
+            // There is something, if it cannot be read.
+            Err(error) if segment::is_damage(&error) => true,
+            blank => !blank?,
+        },
         None => false,
     };
     Ok(from_start - usize::from(straddles))

@@ -33,20 +33,24 @@ impl CommitLog {
             let half_full =
                 self.end().position - self.newest_segment() >= self.options.segment_bytes / 2;
             let warms = self.options.warm_step_bytes.is_some();
-            if self.spare.lock().is_some() || !(half_full || warms) {
+            // The writer holds the lock while it waits for the disk.
+            if self.spare.try_lock().is_none_or(|spare| spare.is_some()) || !(half_full || warms) {
                 continue;
             }
             let log = self.clone();
-            match blocking(move || log.prepare_spare()).await {
-                Ok(Some(refusal)) if !std::mem::replace(&mut complained, true) => tracing::warn!(
-                    "warmMapedFileEnable: segments are warmed but not locked in memory: {refusal}; \
-                     raise the memlock limit to twice mappedFileSizeCommitLog"
+            let trouble = match blocking(move || log.prepare_spare()).await {
+                Ok(None) => continue,
+                Ok(Some(refusal)) => format!(
+                    "segments are warmed but not locked in memory: {refusal}; raise the memlock limit to twice mappedFileSizeCommitLog"
                 ),
-                Ok(_) => {}
                 Err(error) => {
-                    tracing::debug!("the next segment will be made when it is needed: {error}");
                     tokio::time::sleep(RETRY_PAUSE).await;
+                    format!("the next segment will be made only when it is needed: {error}")
                 }
+            };
+            match warms && !std::mem::replace(&mut complained, true) {
+                true => tracing::warn!("warmMapedFileEnable: {trouble}"),
+                false => tracing::debug!("{trouble}"),
             }
         }
     }
@@ -61,7 +65,7 @@ impl CommitLog {
         // The last of a disk is for messages.
         let space = dir.disk.space(dir.log_dirs.path(spare.home))?;
         if space.available.saturating_sub(size) < space.used / 3 {
-            return Err(io::ErrorKind::StorageFull.into());
+            return Err(io::Error::other("it would take the disk past 75%"));
         }
         let file = dir.disk.open_writable(&spare.path(dir))?;
         let mut refusal = None;

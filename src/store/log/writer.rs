@@ -62,6 +62,7 @@ pub struct Setup {
     pub spare: Arc<Mutex<Option<Spare>>>,
     /// When the work in hand began.
     pub busy_since: Arc<Mutex<Option<Instant>>>,
+    pub marking_since: Arc<Mutex<Option<Instant>>>,
 }
 
 struct Writer {
@@ -104,7 +105,11 @@ pub fn start(setup: Setup, newest: Option<Position>, fatal: Fatal) -> io::Result
         #[cfg(test)]
         sent: Arc::default(),
     };
-    let mut flusher = Flusher::new(setup.syncer.clone(), setup.options.flush);
+    let mut flusher = Flusher::new(
+        setup.syncer.clone(),
+        setup.options.flush,
+        setup.marking_since.clone(),
+    );
     let mut writer = Writer {
         setup,
         active: None,
@@ -244,12 +249,9 @@ impl Writer {
         if stop || matches!(self.setup.options.flush, Flush::InWriter) {
             self.setup.syncer.sync()?;
             waiting.into_iter().for_each(|on_durable| on_durable());
-        } else if !waiting.is_empty() {
+        } else if !waiting.is_empty() || (wanted && self.setup.syncer.nudge()) {
             let asked = self.sync_requests.send(waiting);
             asked.map_err(|_| io::Error::other("an earlier sync failed"))?;
-        } else if wanted {
-            // A full queue will bring a sync anyway.
-            let _ = self.sync_requests.try_send(waiting);
         }
         *self.setup.busy_since.lock() = None;
         if !stop {
@@ -290,7 +292,11 @@ impl Writer {
         let mut spare = self.setup.spare.lock();
         (self.page_lock, self.filled_bytes) = (None, 0);
         match spare.take() {
-            Some(spare) if dir.log_dirs.takes_segments(spare.home) => {
+            // An operator who is short of space may have deleted it.
+            Some(spare)
+                if dir.log_dirs.takes_segments(spare.home)
+                    && dir.disk.open(&spare.path(dir)).is_ok() =>
+            {
                 dir.log_dirs.settle(base.0, spare.home);
                 (dir.disk).rename(&spare.path(dir), &segment::path(dir, base, "log"))?;
                 self.page_lock = spare.page_lock;

@@ -15,6 +15,7 @@ use super::{QueueKey, Slot};
 use crate::codec::invalid_data;
 use crate::env::DiskFile;
 use crate::store::Directory;
+use crate::store::log::Reach;
 use crate::store::open_files::FileName;
 
 use crate::store::small_file::{FORMAT_VERSION, list_numbered, numbered};
@@ -119,12 +120,22 @@ pub fn sync(dir: &Directory, written: &[(QueueKey, Range<u64>)]) -> io::Result<(
     parents.iter().try_for_each(|it| dir.disk.sync_dir(it))
 }
 
-pub fn read(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<Vec<Slot>> {
+pub fn read(
+    dir: &Directory,
+    reach: Reach,
+    key: QueueKey,
+    offsets: Range<u64>,
+) -> io::Result<Vec<Slot>> {
     let mut slots = Vec::new();
     for (path, span) in spans(dir, key, offsets) {
         let file: Arc<dyn DiskFile> = dir.disk.open(&path)?.into();
         let mut bytes = vec![0; (span.end - span.start) as usize * SLOT_BYTES];
-        file.read_at(&mut bytes, file_offset(span.start))?;
+        let offset = file_offset(span.start);
+        match (reach == Reach::Memory).then(|| file.read_cached(&mut bytes, offset)) {
+            Some(Ok(())) => {}
+            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
+            _ => file.read_at(&mut bytes, offset)?,
+        }
         dir.open_files.keep(file_name(key, span.start), file);
         slots.extend(decode(key, span.start, &bytes).map_err(|offset| {
             let path = path.display();
@@ -175,7 +186,7 @@ pub fn check(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<
                 path.display()
             )));
         }
-        read(dir, key, span.end - 1..span.end)?;
+        read(dir, Reach::Disk, key, span.end - 1..span.end)?;
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Directory;
-use super::log::{Extent, Position, is_damage};
+use super::log::{Extent, Position, Reach, is_damage};
 use crate::env::blocking;
 
 /// Topic ids are never reused, and keep clients' names out of paths.
@@ -129,6 +129,7 @@ impl ConsumeQueues {
     /// The first slots of `offsets`, which is not empty and has been pushed.
     pub async fn read(
         self: &Arc<Self>,
+        reach: Reach,
         key: QueueKey,
         mut offsets: Range<u64>,
     ) -> io::Result<Vec<Slot>> {
@@ -139,7 +140,7 @@ impl ConsumeQueues {
             return Ok(slots);
         }
         let queues = self.clone();
-        blocking(move || queues.read_files(key, offsets)).await
+        blocking(move || queues.read_files(reach, key, offsets)).await
     }
 
     /// One slot for each of `offsets`. Blocks.
@@ -155,7 +156,7 @@ impl ConsumeQueues {
                     return Err(io::Error::other("the queue has been replaced"));
                 }
                 Some(more) => more,
-                None => self.read_files(key, rest)?,
+                None => self.read_files(Reach::Disk, key, rest)?,
             });
         }
     }
@@ -177,8 +178,13 @@ impl ConsumeQueues {
         )
     }
 
-    fn read_files(&self, key: QueueKey, offsets: Range<u64>) -> io::Result<Vec<Slot>> {
-        files::read(&self.dir, key, offsets).map_err(|error| {
+    fn read_files(
+        &self,
+        reach: Reach,
+        key: QueueKey,
+        offsets: Range<u64>,
+    ) -> io::Result<Vec<Slot>> {
+        files::read(&self.dir, reach, key, offsets).map_err(|error| {
             if !is_damage(&error) {
                 return error;
             }

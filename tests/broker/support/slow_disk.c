@@ -1,7 +1,8 @@
-/* Preloaded into a broker. While a file named stall-sync or stall-write is in its working
- * directory, that call hangs for the segments of the log. */
+/* Preloaded into a broker. While a file named stall-sync, stall-write or stall-read is in its
+ * working directory, that call hangs for the segments of the log. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/uio.h>
@@ -26,4 +27,24 @@ ssize_t pwritev64(int fd, const struct iovec *parts, int count, off64_t offset) 
     wait_out("stall-write", fd);
     ssize_t (*real)(int, const struct iovec *, int, off64_t) = dlsym(RTLD_NEXT, "pwritev64");
     return real(fd, parts, count, offset);
+}
+
+ssize_t pread64(int fd, void *buffer, size_t len, off64_t offset) {
+    wait_out("stall-read", fd);
+    ssize_t (*real)(int, void *, size_t, off64_t) = dlsym(RTLD_NEXT, "pread64");
+    return real(fd, buffer, len, offset);
+}
+
+/* The page cache has nothing while reads hang. */
+ssize_t preadv2(int fd, const struct iovec *parts, int count, off_t offset, int flags) {
+    if (!access("stall-read", F_OK)) {
+        errno = EAGAIN;
+        return -1;
+    }
+    ssize_t (*real)(int, const struct iovec *, int, off_t, int) = dlsym(RTLD_NEXT, "preadv2");
+    return real(fd, parts, count, offset, flags);
+}
+
+ssize_t preadv64v2(int fd, const struct iovec *parts, int count, off64_t offset, int flags) {
+    return preadv2(fd, parts, count, offset, flags);
 }

@@ -18,7 +18,7 @@ impl Drop for Stall {
     }
 }
 
-/// `call` is `sync` or `write`.
+/// `call` is `sync`, `write` or `read`.
 pub fn stall(node: &Daemon, call: &str) -> Stall {
     let marker = node.path(&format!("stall-{call}"));
     fs::write(&marker, "").unwrap();
