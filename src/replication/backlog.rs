@@ -12,6 +12,10 @@ use crate::state::{Outcome, Write};
 
 /// A larger write goes alone and whole.
 const ENTRY_BYTES: usize = 512 << 10;
+/// An entry costs every node a sync, whatever its size. So the more are in flight, the more must be
+/// waiting for another to start.
+const BYTES_FOR_SECOND_ENTRY: usize = 32 << 10;
+const MAX_ENTRIES_IN_FLIGHT: usize = 12;
 
 pub type WriteResult = Result<Outcome, WriteError>;
 
@@ -39,20 +43,33 @@ pub struct Batch {
 pub struct Backlog {
     sends: VecDeque<(Write, Waiter)>,
     others: VecDeque<(Write, Waiter)>,
+    bytes: usize,
+    in_flight: usize,
     sends_first: bool,
     /// Time without a leader is no overload, and has a limit of its own.
     pub last_leaderless: Option<Instant>,
 }
 
 impl Backlog {
-    /// Returns whether the backlog was empty.
-    pub fn push(&mut self, line: Line, write: Write, waiter: Waiter) -> bool {
-        let was_empty = self.sends.is_empty() && self.others.is_empty();
+    pub fn push(&mut self, line: Line, write: Write, waiter: Waiter) {
+        self.bytes += waiter.size;
         match line {
             Line::Sends => self.sends.push_back((write, waiter)),
             Line::Others => self.others.push_back((write, waiter)),
         }
-        was_empty
+    }
+
+    pub fn is_ready(&self) -> bool {
+        match self.in_flight {
+            0 => !(self.sends.is_empty() && self.others.is_empty()),
+            1 => self.bytes >= BYTES_FOR_SECOND_ENTRY,
+            more => more < MAX_ENTRIES_IN_FLIGHT && self.bytes >= ENTRY_BYTES,
+        }
+    }
+
+    /// An entry is no longer in flight.
+    pub fn landed(&mut self) {
+        self.in_flight -= 1;
     }
 
     pub fn sends(&self) -> usize {
@@ -60,7 +77,10 @@ impl Backlog {
     }
 
     /// The lines take turns at filling an entry first.
-    pub fn next_batch(&mut self) -> Batch {
+    pub fn next_batch(&mut self) -> Option<Batch> {
+        if !self.is_ready() {
+            return None;
+        }
         self.sends_first = !self.sends_first;
         let lines = match self.sends_first {
             true => [&mut self.sends, &mut self.others],
@@ -79,7 +99,8 @@ impl Backlog {
             both.extend(line.drain(..count));
             (batch.writes, batch.waiters) = both;
         }
-        batch
+        (self.bytes, self.in_flight) = (self.bytes - size, self.in_flight + 1);
+        Some(batch)
     }
 
     /// Removes the sends that have waited for `limit`, and says when the next one may have.
@@ -89,11 +110,12 @@ impl Backlog {
             waiter.since.max(leaderless.unwrap_or(waiter.since)) + limit
         };
         let count = self.sends.partition_point(|send| due(send) <= now);
-        let overdue = self
+        let overdue: Vec<_> = self
             .sends
             .drain(..count)
             .map(|(_, waiter)| waiter)
             .collect();
+        self.bytes -= overdue.iter().map(|waiter| waiter.size).sum::<usize>();
         (overdue, self.sends.front().map_or(now + limit, due))
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -15,8 +15,6 @@ use super::backlog::{Backlog, Batch, Line, Waiter, WriteResult};
 use super::{Doubt, Gate, Overload, Replicator, Submission, WriteError};
 use crate::state::{Outcome, Write};
 
-/// One entry is filled and sent while the one before is synced.
-const ENTRIES_IN_FLIGHT: usize = 2;
 /// What a waiting write costs beyond its own bytes.
 const WRITE_OVERHEAD_BYTES: usize = 256;
 const OTHER_WRITES_BYTES: usize = 16 << 20;
@@ -49,7 +47,20 @@ struct Shared {
     options: BatcherOptions,
     commit_wait: Duration,
     backlog: Mutex<Backlog>,
-    queued: Notify,
+    ready: Notify,
+}
+
+/// Counts as an entry in flight until it is dropped.
+struct InFlight(Arc<Shared>);
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        let mut backlog = self.0.backlog.lock();
+        backlog.landed();
+        if backlog.is_ready() {
+            self.0.ready.notify_one();
+        }
+    }
 }
 
 impl Batcher {
@@ -60,7 +71,7 @@ impl Batcher {
             options,
             commit_wait,
             backlog: Mutex::default(),
-            queued: Notify::new(),
+            ready: Notify::new(),
         });
         let stop = CancellationToken::new();
         tokio::spawn(stop.clone().run_until_cancelled_owned(shared.clone().run()));
@@ -129,24 +140,22 @@ impl Batcher {
             on_result,
             _budget: permit,
         };
-        if backlog.push(line, write, waiter) {
-            self.shared.queued.notify_one();
+        let was_ready = backlog.is_ready();
+        backlog.push(line, write, waiter);
+        if !was_ready && backlog.is_ready() {
+            self.shared.ready.notify_one();
         }
     }
 }
 
 impl Shared {
     async fn run(self: Arc<Self>) {
-        let in_flight = Arc::new(Semaphore::new(ENTRIES_IN_FLIGHT));
-        while let Ok(slot) = in_flight.clone().acquire_owned().await {
-            let batch = loop {
-                let batch = self.backlog.lock().next_batch();
-                if !batch.writes.is_empty() {
-                    break batch;
-                }
-                self.queued.notified().await;
-            };
-            self.place(batch, slot).await;
+        loop {
+            let batch = self.backlog.lock().next_batch();
+            match batch {
+                Some(batch) => self.place(batch, InFlight(self.clone())).await,
+                None => self.ready.notified().await,
+            }
         }
     }
 
@@ -162,7 +171,7 @@ impl Shared {
 
     /// Offers a batch until it is accepted or all of it has expired. Later writes wait behind
     /// it, so a retry never reorders them.
-    async fn place(&self, mut batch: Batch, slot: OwnedSemaphorePermit) {
+    async fn place(&self, mut batch: Batch, slot: InFlight) {
         let commit_wait = self.commit_wait;
         let too_slow = move || format!("the write was not committed within {commit_wait:?}").into();
         let mut role = self.replicator.role();

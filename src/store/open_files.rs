@@ -22,6 +22,16 @@ pub enum FileName {
     Slots { queue: QueueKey, first: u64 },
 }
 
+impl FileName {
+    /// A queue keeps one file open, however long it is.
+    fn yields_to(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Slots { queue, .. }, Self::Slots { queue: other, .. }) => queue == other,
+            _ => self == other,
+        }
+    }
+}
+
 struct Kept {
     file: Arc<dyn DiskFile>,
     since: Instant,
@@ -39,15 +49,16 @@ impl OpenFiles {
     pub fn keep(&self, name: FileName, file: Arc<dyn DiskFile>) {
         let since = Instant::now();
         let mut files = self.0.lock();
+        let _passed: Vec<_> = files.extract_if(|other, _| other.yields_to(name)).collect();
         // Many queues must not crowd out the few segments that they all point into.
         let room = match name {
             FileName::Segment { .. } => MAX_FILES,
             FileName::Slots { .. } => MAX_FILES * 3 / 4,
         };
-        if files.len() < room || files.contains_key(&name) {
-            let _replaced = files.insert(name, Kept { file, since });
-            drop(files);
+        if files.len() < room {
+            files.insert(name, Kept { file, since });
         }
+        drop(files);
     }
 
     pub fn close(&self, name: FileName) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::v2::RaftNetworkV2;
@@ -18,6 +18,7 @@ use openraft::type_config::alias::VoteOf;
 use openraft::{BasicNode, LogIdOptionExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
 use super::link::{Answer, Link, LinkError, Target};
 use super::messages::{Request, Response};
@@ -34,6 +35,8 @@ use crate::store::small_file::SmallFile;
 const PATIENCE: Duration = Duration::from_secs(2);
 pub const INSTALL_PATIENCE: Duration = Duration::from_secs(300);
 const APPENDS_IN_FLIGHT: usize = 8;
+/// How much later an idle follower may learn of a commit.
+const NOTICE_HOLD: Duration = Duration::from_millis(2);
 
 /// Each has its own connection, so that bulk data never delays a heartbeat or a vote.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -199,6 +202,26 @@ fn append(
     }
 }
 
+/// openraft follows each entry with an empty append that only says that it is committed. One that
+/// is overtaken soon is left out: the next append has the same predecessor and says as
+/// much, and its answer counts for both.
+fn skip_passing_notices(
+    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+    enabled: bool,
+) -> impl Stream<Item = AppendEntriesRequest<Types>> {
+    stream::unfold(requests.fuse(), move |mut requests| async move {
+        let mut request = requests.next().await?;
+        let deadline = Instant::now() + NOTICE_HOLD;
+        while request.entries.is_empty()
+            && enabled
+            && let Ok(Some(next)) = timeout_at(deadline, requests.next()).await
+        {
+            request = next;
+        }
+        Some((request, requests))
+    })
+}
+
 impl PeerClient {
     fn link(&self, channel: Channel) -> Link {
         self.network.link(self.node, &self.addr, channel)
@@ -268,6 +291,7 @@ impl RaftNetworkV2<Types> for PeerClient {
             self.network.0.base.clone(),
             self.appends == Channel::Appends,
         );
+        let requests = skip_passing_notices(requests, bulk);
         let calls = requests.map(move |request| {
             // openraft purges nothing that an open stream may need. A follower that is slow but alive
             // is cut off from expired entries, and gets the anchor in their place.

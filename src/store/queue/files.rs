@@ -175,9 +175,10 @@ fn decode(key: QueueKey, first: u64, bytes: &[u8]) -> Result<Vec<Slot>, u64> {
     Ok(slots)
 }
 
-/// Checks that each file for `offsets` is there, is ours and reaches far enough.
+/// Checks that the last file for `offsets` is there, is ours and reaches far enough. Damage to
+/// earlier ones is left for a read to find, so that a start takes no longer as they add up.
 pub fn check(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<()> {
-    for (path, span) in spans(dir, key, offsets) {
+    if let Some((path, span)) = spans(dir, key, offsets).pop() {
         let mut stored = [0; SLOT_BYTES];
         dir.disk.open(&path)?.read_at(&mut stored, 0)?;
         if stored != *header(key) {

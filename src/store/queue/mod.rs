@@ -99,7 +99,7 @@ impl ConsumeQueues {
         }))
     }
 
-    /// Checks that the files hold `offsets`. Blocks.
+    /// Checks that the files reach the end of `offsets`. Blocks.
     pub fn check(&self, key: QueueKey, offsets: Range<u64>) -> io::Result<()> {
         files::check(&self.dir, key, offsets)
     }
