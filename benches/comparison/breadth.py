@@ -7,6 +7,8 @@ from harness.waiting import Failure
 SIZES = {"usual": 1000, "tenfold": 10_000}
 QUEUES_PER_TOPIC = 10
 SHARE = 0.6
+# By default, long enough for a checkpoint of the tenfold queues and for every held pull's renewal.
+QUEUES_SHARE, CONNECTIONS_SHARE = 3, 2
 
 
 def queues(run: Run, raft: Contender) -> None:
@@ -14,7 +16,7 @@ def queues(run: Run, raft: Contender) -> None:
         for name, size in SIZES.items():
             topics = max(size // run.shrink // QUEUES_PER_TOPIC, 1)
             with run.attempt(f"queues-{name}, repeat {repeat}"), run.fresh(raft) as group:
-                figures = run.measure(group, SHARE, topics=topics, queues=QUEUES_PER_TOPIC)
+                figures = run.measure(group, QUEUES_SHARE, topics=topics, queues=QUEUES_PER_TOPIC)
                 figures["size"] = topics * QUEUES_PER_TOPIC
                 run.record(f"queues-{name}", raft.key, repeat, figures)
 
@@ -24,7 +26,7 @@ def connections(run: Run, raft: Contender) -> None:
         for name, size in SIZES.items():
             held = min(size // run.shrink, run.most_connections)
             with run.attempt(f"connections-{name}, repeat {repeat}"), run.fresh(raft) as group:
-                figures = run.measure(group, SHARE, held_pulls=held) | {"size": held}
+                figures = run.measure(group, CONNECTIONS_SHARE, held_pulls=held) | {"size": held}
                 if figures["descriptors"] < held:
                     raise Failure(f"no node had {held} connections open")
                 run.record(f"connections-{name}", raft.key, repeat, figures)

@@ -1,4 +1,4 @@
-"""The rate with a delay between replicas. The baseline goes through the same relay."""
+"""The rate with a delay between replicas. A relay adds it; the baseline has none."""
 
 import subprocess
 from pathlib import Path
@@ -8,7 +8,7 @@ from comparison.run import Run
 from harness.cluster import RAFT_PORTS
 from harness.waiting import Failure
 
-ROUND_TRIPS_MILLIS = (0, 2, 4)
+ROUND_TRIPS_MILLIS = (2, 4)
 
 
 def measure(run: Run, raft: Contender, relay_binary: Path) -> None:
@@ -22,6 +22,8 @@ def measure(run: Run, raft: Contender, relay_binary: Path) -> None:
     ) as relay:
         assert relay.stdin and relay.stdout
         for repeat in run.repeats:
+            with run.attempt(f"loopback, repeat {repeat}"), run.fresh(raft) as group:
+                run.record("loopback", raft.key, repeat, run.measure(group, 0.5))
             for millis in ROUND_TRIPS_MILLIS:
                 print(f"{millis / 2}ms", file=relay.stdin, flush=True)
                 if not relay.stdout.readline():

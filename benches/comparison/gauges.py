@@ -88,7 +88,7 @@ class Watch:
         cpu = spent(lambda reading: reading.cpu_seconds)
         compiling = spent(lambda reading: reading.compiling_seconds)
         return {
-            "cpu_us": cpu / messages * 1e6,
+            "cpu_us": (cpu - compiling) / messages * 1e6,
             "compiling_percent": compiling / cpu * 100 if compiling else 0,
             "anon_mib": max(each.anonymous_mib for each in self._readings if each.unix <= end),
             "descriptors": self._descriptors,

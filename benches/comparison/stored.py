@@ -22,8 +22,8 @@ USUAL_BYTES, TENFOLD_BYTES = GIB, 10 * GIB
 BATCH = 32
 # A little more than a message of 1 KiB takes in the log.
 RECORD_BYTES = 1300
-# Sent between a clean restart and the kill.
-UNCLEAN_BYTES = 128 << 20
+# Sent between a clean restart and the kill: just short of the next checkpoint.
+UNCLEAN_BYTES = 240 << 20
 START_SECONDS = 120
 
 

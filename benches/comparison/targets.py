@@ -18,7 +18,8 @@ RULES = {
 }
 # Where the job needs no more at ten times the size, this allows for noise.
 FLAT = 1.5
-LINEAR = 10
+# The most that one more of each may cost: memory in KiB, and descriptors.
+UNIT_COSTS = {"queues": (8, 0.01), "connections": (16, 1.01)}
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,12 @@ def ratio(above: Series, below: Series) -> Series:
     return {each: above[each] / below[each] if below[each] else math.inf for each in shared}
 
 
+def unless_shed(results: Results, case: str, latencies: Series) -> Series:
+    """A send that fails has no latency, so failing must not be a way to meet a target."""
+    failed = results.series(case, "raft", "failed")
+    return {each: math.inf if failed.get(each) else value for each, value in latencies.items()}
+
+
 def best(*candidates: Series) -> Series:
     """The one with the highest median."""
     measured = (series for series in candidates if series)
@@ -66,8 +73,9 @@ def _against_apache(results: Results) -> Iterator[Target]:
     yield Target("Stock producer: rate / controller mode's", versus("stock", "rate", "controller"))
     yield Target("keelmq bench: rate / DLedger's", versus("bench", "rate"), "at least", 5)
     yield Target("Stock producer: CPU / DLedger's", versus("stock", "cpu_us"), "at most", 1 / 6)
-    yield Target("One in flight: p50 / DLedger's", versus("single", "p50_ms"), "at most", 1)
-    to_consumer = versus("latency", "consume_p99_ms")
+    alone = unless_shed(results, "single", versus("single", "p50_ms"))
+    yield Target("One in flight: p50 / DLedger's", alone, "at most", 1)
+    to_consumer = unless_shed(results, "latency", versus("latency", "consume_p99_ms"))
     yield Target("Send to consume: p99 / DLedger's", to_consumer, "at most", 0.5)
     fastest = best(*(results.series("backlog", peer, "rate") for peer in APACHE_KEYS))
     backlog = ratio(results.series("backlog", "raft", "rate"), fastest)
@@ -91,11 +99,12 @@ def _alone(results: Results) -> Iterator[Target]:
         name = f"Batches or 16 KiB: bytes / the disk's, {blocks} blocks"
         yield Target(name, ratio(written, disk), "at least", 0.6)
     disturbed = ratio(ours("cold-replay", "p99_ms"), ours("undisturbed", "p99_ms"))
+    disturbed = unless_shed(results, "cold-replay", disturbed)
     yield Target("Cold replay: send p99 / undisturbed", disturbed, "at most", 2)
     yield Target("Cold replay: elections", ours("cold-replay", "elections"), "at most", 0, True)
-    direct, near, far = (ours(f"round-trip-{millis}-ms", "rate") for millis in (0, 2, 4))
-    yield Target("2 ms round trip: rate / undelayed", ratio(near, direct), "at least", 0.7)
-    yield Target("2 ms each way: rate / undelayed", ratio(far, direct))
+    for millis, name in ((2, "2 ms round trip"), (4, "2 ms each way")):
+        delayed = ratio(ours(f"round-trip-{millis}-ms", "rate"), ours("loopback", "rate"))
+        yield Target(f"{name}: rate / loopback's", delayed, "at least", 0.7)
     for stop, name in (("clean", "Start after a clean stop"), ("killed", "Start after a kill")):
         usual, tenfold = (ours(f"start-{stop}-{size}", "seconds") for size in ("usual", "tenfold"))
         yield Target(f"{name}: usual log, s", usual, "under", 2)
@@ -109,11 +118,19 @@ def _growth(results: Results) -> Iterator[Target]:
         cases = (f"{kind}-tenfold", f"{kind}-usual")
         return ratio(*(results.series(case, "raft", figure) for case in cases))
 
-    bounds = (("queues", LINEAR, FLAT), ("connections", LINEAR, LINEAR), ("log", FLAT, FLAT))
-    for kind, memory, descriptors in bounds:
-        name = f"Tenfold {kind} / usual"
-        yield Target(f"{name}: rate", grown(kind, "rate"), "at least", 0.8)
-        yield Target(f"{name}: memory", grown(kind, "anon_mib"), "at most", memory)
-        yield Target(f"{name}: descriptors", grown(kind, "descriptors"), "at most", descriptors)
+    def added(kind: str, figure: str, scale: float = 1) -> Series:
+        more, less = (results.series(f"{kind}-{it}", "raft", figure) for it in ("tenfold", "usual"))
+        return {each: (more[each] - less[each]) * scale for each in more if each in less}
+
+    for kind in (*UNIT_COSTS, "log"):
+        yield Target(f"Tenfold {kind} / usual: rate", grown(kind, "rate"), "at least", 0.8)
+    for kind, (kib, descriptors) in UNIT_COSTS.items():
+        name, units = f"Each more of the {kind}", added(kind, "size")
+        memory = ratio(added(kind, "anon_mib", 1024), units)
+        yield Target(f"{name}: memory, KiB", memory, "at most", kib)
+        opened = ratio(added(kind, "descriptors"), units)
+        yield Target(f"{name}: descriptors", opened, "at most", descriptors)
+    yield Target("Tenfold log / usual: memory", grown("log", "anon_mib"), "at most", FLAT)
+    yield Target("Tenfold log / usual: descriptors", grown("log", "descriptors"), "at most", FLAT)
     rates = (results.series(case, "raft", "rate") for case in ("two-groups", "one-group"))
     yield Target("Two groups / one, on the same cores and disk: rate", ratio(*rates))

@@ -89,6 +89,8 @@ class Versus:
         """Of its better rate in this repeat, in which it had the first turn."""
         rates = (self._run.results.series(part, "dledger", "rate") for part in ("stock", "bench"))
         top = max(rate.get(repeat, 0) for rate in rates)
+        if not top:
+            self._run.note("DLedger has no rate in this repeat, so --rate takes the place of half")
         return round(top / 2) or self._run.fixed_rate
 
     def _fill_backlog(self, group: Group) -> None:
@@ -172,8 +174,10 @@ class Versus:
                 lambda: group.leader().port == leader_port and group.send_one("warm-up"),
             )
             self._warm_stock(group, REWARM_SECONDS)
+            before = len(self._run.results.samples)
             yield
             if group.leader().port != leader_port:
-                raise Failure("the leader changed during this turn, so a cold JVM was measured")
+                del self._run.results.samples[before:]
+                raise Failure("the leader changed during this turn, so its figures are left out")
         finally:
             group.freeze()

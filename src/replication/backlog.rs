@@ -15,6 +15,8 @@ const ENTRY_BYTES: usize = 512 << 10;
 /// An entry costs every node a sync, whatever its size. So the more are in flight, the more must be
 /// waiting for another to start.
 const BYTES_FOR_SECOND_ENTRY: usize = 32 << 10;
+/// Or this long: the first may be stuck with a leader that has been replaced.
+const WAIT_FOR_SECOND_ENTRY: Duration = Duration::from_millis(2);
 const MAX_ENTRIES_IN_FLIGHT: usize = 12;
 
 pub type WriteResult = Result<Outcome, WriteError>;
@@ -51,19 +53,36 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    pub fn push(&mut self, line: Line, write: Write, waiter: Waiter) {
+    /// Returns whether `next_due` may have come forward.
+    pub fn push(&mut self, line: Line, write: Write, waiter: Waiter) -> bool {
+        let (was_empty, was_enough) = (self.oldest().is_none(), self.holds_enough());
         self.bytes += waiter.size;
         match line {
             Line::Sends => self.sends.push_back((write, waiter)),
             Line::Others => self.others.push_back((write, waiter)),
         }
+        was_empty || was_enough != self.holds_enough()
     }
 
-    pub fn is_ready(&self) -> bool {
+    fn oldest(&self) -> Option<Instant> {
+        let fronts = self.sends.front().into_iter().chain(self.others.front());
+        fronts.map(|(_, waiter)| waiter.since).min()
+    }
+
+    fn holds_enough(&self) -> bool {
         match self.in_flight {
-            0 => !(self.sends.is_empty() && self.others.is_empty()),
+            0 => true,
             1 => self.bytes >= BYTES_FOR_SECOND_ENTRY,
             more => more < MAX_ENTRIES_IN_FLIGHT && self.bytes >= ENTRY_BYTES,
+        }
+    }
+
+    /// When the next entry may start, unless that waits for more writes or for a landing.
+    pub fn next_due(&self) -> Option<Instant> {
+        let oldest = self.oldest()?;
+        match self.holds_enough() {
+            true => Some(oldest),
+            false => (self.in_flight == 1).then(|| oldest + WAIT_FOR_SECOND_ENTRY),
         }
     }
 
@@ -78,9 +97,7 @@ impl Backlog {
 
     /// The lines take turns at filling an entry first.
     pub fn next_batch(&mut self) -> Option<Batch> {
-        if !self.is_ready() {
-            return None;
-        }
+        self.next_due().filter(|&due| due <= Instant::now())?;
         self.sends_first = !self.sends_first;
         let lines = match self.sends_first {
             true => [&mut self.sends, &mut self.others],

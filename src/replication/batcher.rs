@@ -1,6 +1,6 @@
 //! Gathers writes into entries, and sheds the sends that it cannot get to.
 //!
-//! There is no linger timer. An idle broker sends each write alone; under load, whatever
+//! An idle broker sends each write alone; under load, whatever
 //! queued while the last entries were being synced makes up the next one.
 
 use std::sync::Arc;
@@ -57,7 +57,7 @@ impl Drop for InFlight {
     fn drop(&mut self) {
         let mut backlog = self.0.backlog.lock();
         backlog.landed();
-        if backlog.is_ready() {
+        if backlog.next_due().is_some() {
             self.0.ready.notify_one();
         }
     }
@@ -140,9 +140,7 @@ impl Batcher {
             on_result,
             _budget: permit,
         };
-        let was_ready = backlog.is_ready();
-        backlog.push(line, write, waiter);
-        if !was_ready && backlog.is_ready() {
+        if backlog.push(line, write, waiter) {
             self.shared.ready.notify_one();
         }
     }
@@ -151,10 +149,14 @@ impl Batcher {
 impl Shared {
     async fn run(self: Arc<Self>) {
         loop {
-            let batch = self.backlog.lock().next_batch();
-            match batch {
-                Some(batch) => self.place(batch, InFlight(self.clone())).await,
-                None => self.ready.notified().await,
+            let (batch, due) = {
+                let mut backlog = self.backlog.lock();
+                (backlog.next_batch(), backlog.next_due())
+            };
+            match (batch, due) {
+                (Some(batch), _) => self.place(batch, InFlight(self.clone())).await,
+                (None, Some(due)) => drop(timeout_at(due, self.ready.notified()).await),
+                (None, None) => self.ready.notified().await,
             }
         }
     }

@@ -53,7 +53,7 @@ fn sends_that_cannot_be_reached_are_shed_and_never_stored() {
         // After these two, only a full entry may start.
         for _ in 0..2 {
             let before = status(&broker).last_index;
-            peer.post(&send("T", 1, [b'.'; 40_000]));
+            peer.post(&send("T", 1, "in flight"));
             wait_until("an entry", || status(&broker).last_index > before);
         }
         let mut posted = post_numbered(&mut peer, 30, width);

@@ -15,7 +15,7 @@ use super::producer::Producer;
 use super::progress::Progress;
 use super::reader::{ENDLESS, MAX_PROMPT_PULLS, Reader};
 use super::report::{Cpu, Flow, Report, Verification, Window};
-use super::tally::{NEVER, Nanos, SECOND, nanos};
+use super::tally::{Fault, NEVER, Nanos, SECOND, nanos};
 use crate::server::Shutdown;
 
 /// How often timeouts are looked for and failures are retried.
@@ -236,6 +236,14 @@ impl<'a> Run<'a> {
         while let Some(producer) = &self.producer {
             let behind = self.args.consumers > 0 && self.consumed < producer.acknowledged;
             if producer.is_idle() && (!behind || self.now > began + self.timeout) {
+                let lacking = if behind {
+                    producer.acknowledged - self.consumed
+                } else {
+                    0
+                };
+                self.consumer
+                    .tally
+                    .fail(self.now, Fault::NotReceived, lacking);
                 break;
             }
             ensure!(!self.stop.hurried.is_cancelled(), "interrupted");

@@ -47,6 +47,8 @@ pub enum Fault {
     ConnectionLost,
     /// It fell due, and the window ended before there was room for it.
     NotSent,
+    /// It was acknowledged, and the consumers did not get it within the time limit.
+    NotReceived,
 }
 
 impl fmt::Display for Fault {
@@ -56,6 +58,7 @@ impl fmt::Display for Fault {
             Self::Timeout => formatter.write_str("timeout"),
             Self::ConnectionLost => formatter.write_str("connection lost"),
             Self::NotSent => formatter.write_str("not sent"),
+            Self::NotReceived => formatter.write_str("not received"),
         }
     }
 }

@@ -24,9 +24,10 @@ use crate::store::small_file::SmallFile;
 /// The writer waits once this many have gathered during one sync.
 const MAX_SYNC_REQUESTS: usize = 4096;
 
-/// A sync that lengthens the file must write its inode too. So small writes go over zeros that
+/// A sync that lengthens the file must write its inode too. So a run of small writes goes over zeros that
 /// were written ahead; for large ones that would cost more than it saves.
 const SMALL_WRITE_BYTES: u64 = 16 << 10;
+const SMALL_WRITES_IN_A_ROW: u32 = 8;
 const ZEROS_AHEAD_BYTES: u64 = 256 << 10;
 
 pub enum Command {
@@ -70,6 +71,7 @@ struct Writer {
     active: Option<Arc<Segment>>,
     /// How far its file has been filled with zeros.
     filled_bytes: u64,
+    small_writes: u32,
     page_lock: Option<Box<dyn Send + Sync>>,
     sync_requests: SyncSender<Vec<OnDurable>>,
 }
@@ -114,6 +116,7 @@ pub fn start(setup: Setup, newest: Option<Position>, fatal: Fatal) -> io::Result
         setup,
         active: None,
         filled_bytes: 0,
+        small_writes: 0,
         page_lock: None,
         sync_requests,
     };
@@ -271,7 +274,12 @@ impl Writer {
         let (options, offset) = (self.setup.options, segment.file_offset(end));
         let is_synced_alone =
             end - first.position <= SMALL_WRITE_BYTES && !matches!(options.flush, Flush::Lazily(_));
-        if offset > self.filled_bytes && is_synced_alone {
+        self.small_writes = if is_synced_alone {
+            self.small_writes.saturating_add(1)
+        } else {
+            0
+        };
+        if offset > self.filled_bytes && self.small_writes >= SMALL_WRITES_IN_A_ROW {
             self.filled_bytes = options.segment_bytes.min(offset + ZEROS_AHEAD_BYTES);
             segment::write_zeros(&*segment.file, offset..self.filled_bytes)?;
         }

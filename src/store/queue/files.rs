@@ -106,8 +106,9 @@ fn open_writable(dir: &Directory, key: QueueKey, path: &Path) -> io::Result<Box<
 
 /// Makes these stretches of queues durable.
 pub fn sync(dir: &Directory, written: &[(QueueKey, Range<u64>)]) -> io::Result<()> {
-    if written.len() > MAX_QUEUES_SYNCED_SINGLY {
-        return dir.disk.sync_all(&topics_dir(dir));
+    // An error there may be about another program's file.
+    if written.len() > MAX_QUEUES_SYNCED_SINGLY && dir.disk.sync_all(&topics_dir(dir)).is_ok() {
+        return Ok(());
     }
     let mut parents = BTreeSet::new();
     for (key, offsets) in written {
