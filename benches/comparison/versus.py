@@ -17,6 +17,10 @@ from comparison.run import Run
 from harness.waiting import Failure, wait_for
 
 PARTS = ("idle", "stock", "bench", "single", "latency", "backlog")
+# For some seconds after gigabytes are deleted, a disk may stall. So keelmq takes the parts that
+# write much last, and the next system waits.
+HEAVY_PARTS = ("stock", "bench", "backlog")
+SETTLE_SECONDS = 12
 BACKLOG_MESSAGES = 300_000
 # Small bodies take the same code paths, and spare the disk.
 WARM_UP_BODY_BYTES = 128
@@ -44,6 +48,7 @@ class Versus:
                 with run.attempt("warming the Java producer"), run.fresh(ours[0]) as group:
                     run.note("warming the Java producer")
                     self._warm_stock(group, self._warm_up_seconds / 5)
+                time.sleep(SETTLE_SECONDS)
             for repeat in run.repeats:
                 for group, leader_port in standing:
                     with run.attempt(f"thawing {group.key}"), self._thawed(group, leader_port):
@@ -59,12 +64,13 @@ class Versus:
 
     def _our_turn(self, contender: Contender, repeat: int) -> None:
         run = self._run
-        for part in self._parts:
+        for part in sorted(self._parts, key=lambda part: part in HEAVY_PARTS):
             what = f"{part}, {contender.key}, repeat {repeat}"
             with run.attempt(what), run.fresh(contender) as group:
                 if part == "backlog":
                     self._fill_backlog(group)
                 run.record(part, group.key, repeat, self._measure(part, group, repeat))
+        time.sleep(SETTLE_SECONDS)
 
     def _measure(self, part: str, group: Group, repeat: int) -> Figures:
         run = self._run

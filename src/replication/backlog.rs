@@ -1,5 +1,6 @@
 //! The writes that wait for an entry: sends in one line and all others in another, so that
-//! neither can starve the other. Each line keeps its order.
+//! neither can starve the other. Each line keeps its order, except that plain sends to different
+//! queues may change places within an entry.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -29,6 +30,8 @@ pub enum Line {
 
 pub struct Waiter {
     pub size: usize,
+    /// Stands for the queue of a plain send.
+    pub queue: Option<u64>,
     pub since: Instant,
     pub on_result: Box<dyn FnOnce(WriteResult) + Send>,
     pub _budget: OwnedSemaphorePermit,
@@ -111,6 +114,11 @@ impl Backlog {
                     break;
                 }
                 (size, count) = (size + waiter.size, count + 1);
+            }
+            // A queue's records then lie side by side, and a consumer gets them with one read.
+            let taken = &mut line.make_contiguous()[..count];
+            for plain in taken.split_mut(|(_, waiter)| waiter.queue.is_none()) {
+                plain.sort_by_cached_key(|(_, waiter)| waiter.queue);
             }
             let mut both = (batch.writes, batch.waiters);
             both.extend(line.drain(..count));

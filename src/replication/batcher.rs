@@ -10,10 +10,12 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::backlog::{Backlog, Batch, Line, Waiter, WriteResult};
 use super::{Doubt, Gate, Overload, Replicator, Submission, WriteError};
-use crate::state::{Outcome, Write};
+use crate::protocol::message::record::Head;
+use crate::state::{Operation, Outcome, Write};
 
 /// What a waiting write costs beyond its own bytes.
 const WRITE_OVERHEAD_BYTES: usize = 256;
@@ -92,7 +94,7 @@ impl Batcher {
         }
     }
 
-    /// Returns once the send is queued behind all earlier ones, or refused. That waits while the
+    /// Returns once the send is queued behind all earlier ones to its queue, or refused. That waits while the
     /// byte budget is spent. `on_result` must not block.
     pub async fn enqueue_send(
         &self,
@@ -125,7 +127,10 @@ impl Batcher {
             Line::Sends => (&self.sends, Overload::SendBytes(options.max_pending_bytes)),
             Line::Others => (&self.others, Overload::OtherBytes(OTHER_WRITES_BYTES)),
         };
-        let size = write.size();
+        let (size, queue) = (
+            write.size(),
+            plain_queue(&write).filter(|_| line == Line::Sends),
+        );
         let Some(permit) = gate.enter(size + WRITE_OVERHEAD_BYTES).await else {
             return on_result(Err(WriteError::Busy(full)));
         };
@@ -136,6 +141,7 @@ impl Batcher {
         }
         let waiter = Waiter {
             size,
+            queue,
             since: Instant::now(),
             on_result,
             _budget: permit,
@@ -210,6 +216,18 @@ impl Shared {
             }
         }
     }
+}
+
+/// Two queues that get the same number merely stay interleaved.
+fn plain_queue(write: &Write) -> Option<u64> {
+    let Operation::Append = write.operation else {
+        return None;
+    };
+    let head = Head::parse(&write.records).ok()?;
+    let topic = head
+        .topic(write.records.get(head.topic_at as usize..)?)
+        .ok()?;
+    Some(xxh3_64_with_seed(topic.as_bytes(), head.queue_id.into()))
 }
 
 fn finish(waiters: Vec<Waiter>, outcomes: Result<Vec<Outcome>, Doubt>) {

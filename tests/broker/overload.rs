@@ -9,11 +9,20 @@ use crate::common::wire::Peer;
 use crate::support::group::Group;
 use crate::support::requests::*;
 use crate::support::slow_disk::{attach, single_on_slow_disk, stall};
-use crate::support::{bodies, single, status};
+use crate::support::{bodies, position, single, status};
 
 fn post_numbered(peer: &mut Peer, count: usize, width: usize) -> Vec<i32> {
     let post = |number| peer.post(&send("T", 0, format!("{number:width$}")));
     (0..count).map(post).collect()
+}
+
+/// While syncs hang, only a full entry may start after these two.
+fn fill_the_pipeline(node: &Daemon, peer: &mut Peer) {
+    for _ in 0..2 {
+        let before = status(node).last_index;
+        peer.post(&send("T", 1, "in flight"));
+        wait_until("an entry", || status(node).last_index > before);
+    }
 }
 
 /// Checks that exactly the sends that were not shed are stored, in order. Returns their number.
@@ -50,12 +59,7 @@ fn sends_that_cannot_be_reached_are_shed_and_never_stored() {
         let (broker, mut peer) =
             single_on_slow_disk(&format!("flushDiskType=SYNC_FLUSH {settings}"));
         let stalled = stall(&broker, "sync");
-        // After these two, only a full entry may start.
-        for _ in 0..2 {
-            let before = status(&broker).last_index;
-            peer.post(&send("T", 1, "in flight"));
-            wait_until("an entry", || status(&broker).last_index > before);
-        }
+        fill_the_pipeline(&broker, &mut peer);
         let mut posted = post_numbered(&mut peer, 30, width);
         peer.receive(posted.pop().unwrap()).refused(2, cause);
 
@@ -186,4 +190,23 @@ fn open_pulls_are_bounded() {
         .refused(2, "pullThreadPoolQueueCapacity");
     peer.call(&send("T", 0, "wakes them")).ok();
     held.into_iter().for_each(|it| drop(peer.receive(it).ok()));
+}
+
+#[test]
+fn sends_that_share_an_entry_lie_queue_by_queue_and_keep_their_order() {
+    let (broker, mut peer) = single_on_slow_disk("flushDiskType=SYNC_FLUSH");
+    let stalled = stall(&broker, "sync");
+    fill_the_pipeline(&broker, &mut peer);
+    let posted: Vec<_> = (0..20)
+        .map(|number| peer.post(&send("T", number % 2, "x")))
+        .collect();
+    peer.call(&pull("T", 0, 0)).has_code(19);
+    drop(stalled);
+    let positions: Vec<_> = posted
+        .iter()
+        .map(|&it| position(&peer.receive(it).ok()))
+        .collect();
+    let [even, odd] = [0, 1].map(|queue| Vec::from_iter(positions[queue..].iter().step_by(2)));
+    assert!(even.is_sorted() && odd.is_sorted());
+    assert!(even[9] < odd[0] || odd[9] < even[0], "{positions:?}");
 }

@@ -108,12 +108,13 @@ impl ConsumeQueues {
     pub fn push(&self, slots: &[(QueueKey, u64, Slot)]) {
         let mut inner = self.inner.lock();
         inner.unwritten += slots.len();
-        for &(key, offset, slot) in slots {
+        for run in slots.chunk_by(|a, b| a.0 == b.0) {
+            let (key, offset, _) = run[0];
             let dirty = inner.dirty.entry(key).or_insert_with(|| Dirty {
                 unsynced: offset..offset,
                 unwritten: Vec::new(),
             });
-            dirty.unwritten.push(slot);
+            dirty.unwritten.extend(run.iter().map(|&(.., slot)| slot));
         }
     }
 

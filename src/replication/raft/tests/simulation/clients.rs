@@ -167,19 +167,23 @@ impl World {
                 let topic = [PLAIN, PLAIN, SHIFTING, FLEETING][fastrand::usize(..4)];
                 let (number, bodies) = self.begin_send(topic);
                 let (done, answer) = oneshot::channel();
-                let write = append(topic, fastrand::u32(..2), &bodies);
+                let queue = fastrand::u32(..2);
+                let write = append(topic, queue, &bodies);
                 let batcher = &process.node.batcher;
                 batcher.enqueue_send(write, |it| drop(done.send(it))).await;
-                burst.push((number, answer));
+                burst.push((number, (topic, queue), answer));
                 sleep(millis(0..4)).await;
             }
-            let mut previous = 0;
-            for (number, answer) in burst {
+            let mut latest = std::collections::BTreeMap::new();
+            for (number, queue, answer) in burst {
                 let fate = fate(process.answer(answer).await.and_then(Result::ok));
                 self.end_send(number, fate);
                 if let Fate::Acknowledged(Place { position, .. }) = fate {
-                    assert!(position > previous, "send {number} overtook an earlier one");
-                    previous = position;
+                    let previous = latest.insert(queue, position);
+                    assert!(
+                        Some(position) > previous,
+                        "send {number} overtook an earlier one"
+                    );
                 }
             }
             sleep(millis(0..300)).await;
