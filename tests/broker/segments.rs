@@ -5,11 +5,17 @@ use std::os::unix::fs::MetadataExt;
 
 use crate::common::daemon::Daemon;
 use crate::common::wait_until;
+use crate::common::wire::Peer;
 use crate::support::files::with_extension;
 use crate::support::requests::*;
 use crate::support::{BRIEF_RETENTION, outlast_retention, read_queue, single};
 
 const MIB: u64 = 1 << 20;
+
+/// However full the disk under the tests is.
+fn with_room(settings: &str) -> (Daemon, Peer) {
+    single(&format!("diskSpaceCleanForciblyRatio=100 {settings}"))
+}
 
 fn send_large(node: &Daemon, count: usize, bytes: usize) {
     let mut peer = node.connect();
@@ -30,7 +36,7 @@ fn locked_kib(node: &Daemon) -> u64 {
 
 #[test]
 fn the_next_segment_has_its_blocks_before_it_is_needed() {
-    let (mut broker, _) = single("mappedFileSizeCommitLog=1048576");
+    let (mut broker, _) = with_room("mappedFileSizeCommitLog=1048576");
     let spare = broker.path("store/commitlog/spare");
     send_large(&broker, 6, 100_000);
     wait_until("the spare", || {
@@ -53,7 +59,7 @@ fn the_next_segment_has_its_blocks_before_it_is_needed() {
 
 #[test]
 fn warm_segments_are_locked_while_they_are_written_and_no_longer() {
-    let (mut broker, _) = single(
+    let (mut broker, _) = with_room(
         "mappedFileSizeCommitLog=262144 warmMapedFileEnable=true flushLeastPagesWhenWarmMapedFile=16",
     );
     wait_until("the spare", || locked_kib(&broker) == 256);
@@ -77,7 +83,7 @@ fn warm_segments_are_locked_while_they_are_written_and_no_longer() {
 
 #[test]
 fn a_refused_lock_is_reported_and_stops_nothing() {
-    let (mut broker, _) = single("mappedFileSizeCommitLog=262144");
+    let (mut broker, _) = with_room("mappedFileSizeCommitLog=262144");
     broker.stop();
     let without_privilege = [
         "setpriv",
@@ -98,7 +104,7 @@ fn a_refused_lock_is_reported_and_stops_nothing() {
 
 #[test]
 fn segments_are_spread_over_the_paths_that_are_not_read_only() {
-    let (mut broker, _) = single("mappedFileSizeCommitLog=16384 storePathCommitLog=a,b,c");
+    let (mut broker, _) = with_room("mappedFileSizeCommitLog=16384 storePathCommitLog=a,b,c");
     send_large(&broker, 9, 10_000);
     assert_eq!(["a", "b", "c"].map(|dir| segments(&broker, dir)), [3; 3]);
     broker.stop();
@@ -131,7 +137,7 @@ fn segments_are_spread_over_the_paths_that_are_not_read_only() {
 
 #[test]
 fn a_segment_may_be_moved_but_not_copied() {
-    let (mut broker, _) = single("storePathCommitLog=a,b");
+    let (mut broker, _) = with_room("storePathCommitLog=a,b");
     send_large(&broker, 1, 10);
     broker.stop();
     let old = with_extension(&broker.path("a"), "log").remove(0);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::CommitLog;
 use super::segment::{self, write_zeros};
-use crate::env::blocking;
+use crate::env::{Space, blocking};
 use crate::store::{Directory, Home};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -63,9 +63,15 @@ impl CommitLog {
             page_lock: None,
         };
         // The last of a disk is for messages.
-        let space = dir.disk.space(dir.log_dirs.path(spare.home))?;
-        if space.available.saturating_sub(size) < space.used / 3 {
-            return Err(io::Error::other("it would take the disk past 75%"));
+        let Space { used, available } = dir.disk.space(dir.log_dirs.path(spare.home))?;
+        let afterwards = Space {
+            used: used + size,
+            available: available.saturating_sub(size),
+        };
+        if afterwards.used_percent() >= dir.layout.full_percent {
+            return Err(io::Error::other(
+                "it would fill the disk (diskSpaceCleanForciblyRatio)",
+            ));
         }
         let file = dir.disk.open_writable(&spare.path(dir))?;
         let mut refusal = None;
