@@ -15,7 +15,7 @@ use super::reset::Reading;
 use super::{Broker, Handled, answer, forbidden, unreadable};
 use crate::config::BrokerConfig;
 use crate::hook::Message;
-use crate::protocol::codes::response;
+use crate::protocol::codes::{pull_flag, response};
 use crate::protocol::message::{names, record};
 use crate::protocol::{Command, Refusal, perm};
 use crate::remoting::{Connection, Reply};
@@ -27,13 +27,6 @@ const MAX_FILTER_WEIGHT: usize = 1 << 18;
 const MAX_HOLD: Duration = Duration::from_secs(120);
 /// Keeps a consumer that cannot be steered away from spinning.
 const HOLD_WHILE_LEAVING: Duration = Duration::from_millis(100);
-
-mod flag {
-    pub const COMMIT_OFFSET: i32 = 1;
-    pub const MAY_HOLD: i32 = 2;
-    pub const HAS_SUBSCRIPTION: i32 = 4;
-    pub const CLASS_FILTER: i32 = 8;
-}
 
 pub struct Limits {
     open: Arc<Semaphore>,
@@ -114,7 +107,7 @@ impl Broker {
         let group = group_field(fields, "consumerGroup")?;
         let queue = QueueName::from_fields(fields)?;
         let flags: i32 = fields.optional("sysFlag")?.unwrap_or(0);
-        if flags & flag::CLASS_FILTER != 0 {
+        if flags & pull_flag::CLASS_FILTER != 0 {
             return Err(no_classes());
         }
         if names::is_light_queue(&queue.topic) && !self.config.light_queues {
@@ -129,7 +122,7 @@ impl Broker {
             .optional::<i64>("maxMsgBytes")?
             .filter(|&bytes| bytes > 0);
 
-        let (filter, broadcast) = if flags & flag::HAS_SUBSCRIPTION != 0 {
+        let (filter, broadcast) = if flags & pull_flag::HAS_SUBSCRIPTION != 0 {
             let kind = fields.get("expressionType").unwrap_or_default();
             let expression = fields.get("subscription").unwrap_or_default();
             let broadcast = self.consumers.broadcasts(group, connection.id());
@@ -142,9 +135,9 @@ impl Broker {
         let own_filter = filter
             .as_ref()
             .ok()
-            .filter(|_| flags & flag::HAS_SUBSCRIPTION != 0);
+            .filter(|_| flags & pull_flag::HAS_SUBSCRIPTION != 0);
         let asked_hold = fields.optional::<i64>("suspendTimeoutMillis")?.unwrap_or(0);
-        let hold = match flags & flag::MAY_HOLD {
+        let hold = match flags & pull_flag::MAY_HOLD {
             0 => Duration::ZERO,
             _ if self.config.long_polling => Duration::from_millis(asked_hold.max(0) as u64),
             _ => self.config.short_polling_time,
@@ -163,7 +156,7 @@ impl Broker {
             own_filter_weight: own_filter.map_or(0, |filter| filter.weight() - 1),
             filter,
             broadcast,
-            commit: consumed.filter(|_| flags & flag::COMMIT_OFFSET != 0),
+            commit: consumed.filter(|_| flags & pull_flag::COMMIT_OFFSET != 0),
             consumed: consumed.filter(|&offset| offset > 0),
             hold_until: Instant::now() + hold.min(MAX_HOLD),
         })

@@ -18,7 +18,7 @@ use tokio::time::sleep;
 use super::notice;
 use super::session::{CALL_TIMEOUT, Failure, Session, SessionArgs, leader_addr};
 use crate::protocol::body::MessageQueue;
-use crate::protocol::codes::{request, response};
+use crate::protocol::codes::{pull_flag, request, response};
 use crate::protocol::message::properties;
 use crate::protocol::message::record::{Record, sys_flag};
 use crate::protocol::{Command, perm};
@@ -26,9 +26,6 @@ use crate::protocol::{Command, perm};
 /// A pull must name a group. RocketMQ's own tools use this one, and store no offsets for it.
 const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 const PULL_BATCH: u32 = 32;
-/// Bits of a pull's `sysFlag`.
-const MAY_SUSPEND: i32 = 2;
-const HAS_SUBSCRIPTION: i32 = 4;
 /// Short, because a broker that falls silent is only noticed when a pull is overdue.
 const LONG_POLL: Duration = Duration::from_secs(2);
 /// The wait between two looks for something that no broker will announce.
@@ -250,7 +247,12 @@ impl Consumer {
             .with("maxMsgNums", PULL_BATCH)
             .with(
                 "sysFlag",
-                HAS_SUBSCRIPTION | if hold.is_zero() { 0 } else { MAY_SUSPEND },
+                pull_flag::HAS_SUBSCRIPTION
+                    | if hold.is_zero() {
+                        0
+                    } else {
+                        pull_flag::MAY_HOLD
+                    },
             )
             .with("commitOffset", 0)
             .with("suspendTimeoutMillis", hold.as_millis())

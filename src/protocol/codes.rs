@@ -104,3 +104,11 @@ pub mod response {
     pub const INVALID_PARAMETER: i32 = 29;
     pub const ILLEGAL_OPERATION: i32 = 604;
 }
+
+/// The bits of a pull's `sysFlag`.
+pub mod pull_flag {
+    pub const COMMIT_OFFSET: i32 = 1;
+    pub const MAY_HOLD: i32 = 2;
+    pub const HAS_SUBSCRIPTION: i32 = 4;
+    pub const CLASS_FILTER: i32 = 8;
+}

@@ -94,8 +94,8 @@ impl Batcher {
         }
     }
 
-    /// Returns once the send is queued behind all earlier ones to its queue, or refused. That waits while the
-    /// byte budget is spent. `on_result` must not block.
+    /// Returns once the send is queued behind all earlier ones to its queue, or refused. That waits
+    /// while the byte budget is spent. `on_result` must not block.
     pub async fn enqueue_send(
         &self,
         write: Write,
@@ -123,14 +123,15 @@ impl Batcher {
 
     async fn join(&self, line: Line, write: Write, on_result: Box<dyn FnOnce(WriteResult) + Send>) {
         let options = &self.shared.options;
-        let (gate, full) = match line {
-            Line::Sends => (&self.sends, Overload::SendBytes(options.max_pending_bytes)),
-            Line::Others => (&self.others, Overload::OtherBytes(OTHER_WRITES_BYTES)),
+        let (gate, full, queue) = match line {
+            Line::Sends => (
+                &self.sends,
+                Overload::SendBytes(options.max_pending_bytes),
+                plain_queue(&write),
+            ),
+            Line::Others => (&self.others, Overload::OtherBytes(OTHER_WRITES_BYTES), None),
         };
-        let (size, queue) = (
-            write.size(),
-            plain_queue(&write).filter(|_| line == Line::Sends),
-        );
+        let size = write.size();
         let Some(permit) = gate.enter(size + WRITE_OVERHEAD_BYTES).await else {
             return on_result(Err(WriteError::Busy(full)));
         };

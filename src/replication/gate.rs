@@ -33,17 +33,13 @@ impl Gate {
     pub async fn enter(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
         let cost = bytes.min(self.bytes) as u32;
         let mut permit = self.budget.clone().try_acquire_many_owned(cost).ok();
-        if permit.is_none() && !self.is_jammed() {
+        if permit.is_none() && !self.jammed.load(Ordering::Relaxed) {
             let room = self.budget.clone().acquire_many_owned(cost);
             let patience = self.patience.unwrap_or(Duration::MAX);
             permit = timeout(patience, room).await.ok().and_then(Result::ok);
         }
         self.jammed.store(permit.is_none(), Ordering::Relaxed);
         permit
-    }
-
-    fn is_jammed(&self) -> bool {
-        self.jammed.load(Ordering::Relaxed)
     }
 }
 

@@ -67,13 +67,14 @@ impl Broker {
         };
         let broker = self.clone();
         let on_result = move |result: Result<Outcome, WriteError>| match result {
-            Ok(Ok(done)) => broker.answer_once_confirmed(receipt, done, reply),
             Err(WriteError::Unsynced(Ok(done))) if receipt.waits => {
                 let stored = broker.acknowledge(receipt, done);
                 let code = response::FLUSH_DISK_TIMEOUT;
                 answer(reply, stored.map(|stored| Command { code, ..stored }));
             }
-            Err(WriteError::Unsynced(Ok(done))) => answer(reply, broker.acknowledge(receipt, done)),
+            Ok(Ok(done)) | Err(WriteError::Unsynced(Ok(done))) => {
+                broker.answer_once_confirmed(receipt, done, reply)
+            }
             Ok(Err(refused)) | Err(WriteError::Unsynced(Err(refused))) => {
                 broker.refuse_send(reply, refused.into())
             }

@@ -14,7 +14,7 @@ use super::layout::Queue;
 use super::network::{LinkId, Network};
 use super::response::Response;
 use super::tally::{Fault, Nanos, SECOND, Tally};
-use crate::protocol::codes::{request, response};
+use crate::protocol::codes::{pull_flag, request, response};
 use crate::protocol::message::record::{self, Record};
 use crate::protocol::{Command, Encoding};
 
@@ -26,10 +26,6 @@ pub const MAX_PROMPT_PULLS: usize = 64;
 const HOLD: Nanos = 15 * SECOND;
 /// RocketMQ looks for expired holds only this often.
 const HOLD_SLACK: Nanos = 5 * SECOND;
-/// Bits of a pull's `sysFlag`.
-const COMMITS_OFFSET: i32 = 1;
-const MAY_SUSPEND: i32 = 2;
-const HAS_SUBSCRIPTION: i32 = 4;
 
 struct Cursor {
     link: LinkId,
@@ -125,9 +121,13 @@ impl<'a> Reader<'a> {
             return self.resting.push(index);
         }
         let (queue, offset) = (&self.queues[cursor.queue], cursor.unread.start);
-        let flags = HAS_SUBSCRIPTION
-            | if cursor.holds { MAY_SUSPEND } else { 0 }
-            | if self.commits { COMMITS_OFFSET } else { 0 };
+        let flags = pull_flag::HAS_SUBSCRIPTION
+            | if cursor.holds { pull_flag::MAY_HOLD } else { 0 }
+            | if self.commits {
+                pull_flag::COMMIT_OFFSET
+            } else {
+                0
+            };
         let mut pull = Command::request(request::PULL_MESSAGE)
             .with("consumerGroup", GROUP)
             .with("topic", &queue.topic)

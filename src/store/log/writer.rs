@@ -24,8 +24,8 @@ use crate::store::small_file::SmallFile;
 /// The writer waits once this many have gathered during one sync.
 const MAX_SYNC_REQUESTS: usize = 4096;
 
-/// A sync that lengthens the file must write its inode too. So a run of small writes goes over zeros that
-/// were written ahead; for large ones that would cost more than it saves.
+/// A sync that lengthens the file must write its inode too. So a run of small writes goes over
+/// zeros that were written ahead; for large ones that would cost more than it saves.
 const SMALL_WRITE_BYTES: u64 = 16 << 10;
 const SMALL_WRITES_IN_A_ROW: u32 = 8;
 const ZEROS_AHEAD_BYTES: u64 = 256 << 10;
