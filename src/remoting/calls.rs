@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::Connection;
-use super::connection::OversizedFrame;
+use super::outbox::OversizedFrame;
 use crate::protocol::Command;
 
 #[derive(Debug, Default)]

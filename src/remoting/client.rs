@@ -11,7 +11,7 @@ use tokio::time;
 use tokio_util::sync::DropGuard;
 
 use super::Connection;
-use super::connection::OversizedFrame;
+use super::outbox::OversizedFrame;
 use super::reader::FrameReader;
 use crate::protocol::Command;
 

@@ -1,12 +1,12 @@
 //! The shared, writing half of a connection, and its flow control.
 
+use std::io::{self, IoSlice};
+use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
-use std::{io, mem};
 
-use bytes::BytesMut;
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -16,9 +16,9 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::calls::Calls;
+use super::outbox::{Outbox, OversizedFrame};
 use super::reader::FrameReader;
 use crate::protocol::Command;
-use crate::protocol::frame::MAX_FRAME_BYTES;
 
 /// With this much unsent, no more requests are read.
 const HIGH_WATER_BYTES: usize = 1 << 20;
@@ -44,10 +44,6 @@ impl From<ConnectionId> for u64 {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("a frame of {0} bytes is over the limit of {MAX_FRAME_BYTES}")]
-pub struct OversizedFrame(usize);
-
 #[derive(Debug)]
 pub struct Connection {
     id: ConnectionId,
@@ -65,7 +61,7 @@ pub struct Connection {
 #[derive(Debug, Default)]
 struct Flow {
     /// Frames that the writer has yet to take.
-    outbound: BytesMut,
+    outbound: Outbox,
     /// Those, and what the writer has taken but the kernel has not.
     unsent_bytes: usize,
     /// Live [`super::Reply`] values.
@@ -184,14 +180,8 @@ impl Connection {
         if flow.closed {
             return Ok(());
         }
-        let start = flow.outbound.len();
-        command.encode(&mut flow.outbound);
-        let frame_bytes = flow.outbound.len() - start;
-        if frame_bytes > MAX_FRAME_BYTES {
-            flow.outbound.truncate(start);
-            return Err(OversizedFrame(frame_bytes));
-        }
-        flow.unsent_bytes += frame_bytes;
+        let was_empty = flow.outbound.is_empty();
+        flow.unsent_bytes += flow.outbound.push(command)?;
         let overflowed = flow.unsent_bytes > MAX_UNSENT_BYTES;
         flow.closed = overflowed;
         drop(flow);
@@ -201,7 +191,7 @@ impl Connection {
                 "closing a connection that has left over {MAX_UNSENT_BYTES} bytes unread"
             );
             self.close();
-        } else if start == 0 {
+        } else if was_empty {
             self.frames_queued.notify_one();
         }
         Ok(())
@@ -230,7 +220,7 @@ impl Connection {
         self.close();
         let mut flow = self.flow.lock();
         flow.closed = true;
-        flow.outbound = BytesMut::new();
+        flow.outbound = Outbox::default();
         drop(flow);
         self.flow_eased.notify_waiters();
     }
@@ -242,12 +232,15 @@ impl Connection {
     ) -> io::Result<()> {
         loop {
             self.frames_queued.notified().await;
-            let mut frames = mem::take(&mut self.flow.lock().outbound);
-            while !frames.is_empty() {
-                let written = timeout(stall_timeout, socket.write_buf(&mut frames)).await??;
+            let frames = mem::take(&mut self.flow.lock().outbound);
+            let mut slices = frames.slices();
+            let mut rest = slices.as_mut_slice();
+            while !rest.is_empty() {
+                let written = timeout(stall_timeout, socket.write_vectored(rest)).await??;
                 if written == 0 {
                     return Err(io::ErrorKind::WriteZero.into());
                 }
+                IoSlice::advance_slices(&mut rest, written);
                 let mut flow = self.flow.lock();
                 flow.unsent_bytes -= written;
                 let eased = flow.unsent_bytes < HIGH_WATER_BYTES;

@@ -7,6 +7,7 @@
 mod calls;
 mod client;
 mod connection;
+mod outbox;
 mod reader;
 mod reply;
 mod server;

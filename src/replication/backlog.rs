@@ -19,6 +19,8 @@ const BYTES_FOR_SECOND_ENTRY: usize = 32 << 10;
 /// Or this long: the first may be stuck with a leader that has been replaced.
 const WAIT_FOR_SECOND_ENTRY: Duration = Duration::from_millis(2);
 const MAX_ENTRIES_IN_FLIGHT: usize = 12;
+/// The longest that writes wait for company after an entry has landed.
+const MAX_GATHERING: Duration = Duration::from_millis(2);
 
 pub type WriteResult = Result<Outcome, WriteError>;
 
@@ -43,6 +45,14 @@ pub struct Batch {
     pub waiters: Vec<Waiter>,
 }
 
+/// Those whom an entry answered are likely to write again at once. Waiting for them, no longer than
+/// that entry took, saves an entry of their own. A lone writer never waits.
+#[derive(Clone, Copy)]
+struct Gathering {
+    expected: usize,
+    until: Instant,
+}
+
 /// Bounded by the budgets that its waiters hold.
 #[derive(Default)]
 pub struct Backlog {
@@ -50,6 +60,8 @@ pub struct Backlog {
     others: VecDeque<(Write, Waiter)>,
     bytes: usize,
     in_flight: usize,
+    /// Since the last entry in flight landed.
+    gathering: Option<Gathering>,
     sends_first: bool,
     /// Time without a leader is no overload, and has a limit of its own.
     pub last_leaderless: Option<Instant>,
@@ -59,12 +71,14 @@ impl Backlog {
     /// Returns whether `next_due` may have come forward.
     pub fn push(&mut self, line: Line, write: Write, waiter: Waiter) -> bool {
         let (was_empty, was_enough) = (self.oldest().is_none(), self.holds_enough());
+        // The runtime's timers may be a millisecond late, which is long beside an entry.
+        let is_overdue = self.gathering.is_some_and(|it| it.until <= waiter.since);
         self.bytes += waiter.size;
         match line {
             Line::Sends => self.sends.push_back((write, waiter)),
             Line::Others => self.others.push_back((write, waiter)),
         }
-        was_empty || was_enough != self.holds_enough()
+        was_empty || is_overdue || was_enough != self.holds_enough()
     }
 
     fn oldest(&self) -> Option<Instant> {
@@ -74,7 +88,9 @@ impl Backlog {
 
     fn holds_enough(&self) -> bool {
         match self.in_flight {
-            0 => true,
+            0 => self
+                .gathering
+                .is_none_or(|it| self.len() >= it.expected || self.bytes >= BYTES_FOR_SECOND_ENTRY),
             1 => self.bytes >= BYTES_FOR_SECOND_ENTRY,
             more => more < MAX_ENTRIES_IN_FLIGHT && self.bytes >= ENTRY_BYTES,
         }
@@ -83,15 +99,25 @@ impl Backlog {
     /// When the next entry may start, unless that waits for more writes or for a landing.
     pub fn next_due(&self) -> Option<Instant> {
         let oldest = self.oldest()?;
-        match self.holds_enough() {
-            true => Some(oldest),
-            false => (self.in_flight == 1).then(|| oldest + WAIT_FOR_SECOND_ENTRY),
+        match self.in_flight {
+            _ if self.holds_enough() => Some(oldest),
+            0 => self.gathering.map(|it| it.until),
+            1 => Some(oldest + WAIT_FOR_SECOND_ENTRY),
+            _ => None,
         }
     }
 
-    /// An entry is no longer in flight.
-    pub fn landed(&mut self) {
+    /// An entry that began with so many writes is no longer in flight.
+    pub fn landed(&mut self, writes: usize, took: Duration) {
         self.in_flight -= 1;
+        self.gathering = (self.in_flight == 0).then(|| Gathering {
+            expected: self.len() + writes,
+            until: Instant::now() + took.min(MAX_GATHERING),
+        });
+    }
+
+    fn len(&self) -> usize {
+        self.sends.len() + self.others.len()
     }
 
     pub fn sends(&self) -> usize {
@@ -101,7 +127,7 @@ impl Backlog {
     /// The lines take turns at filling an entry first.
     pub fn next_batch(&mut self) -> Option<Batch> {
         self.next_due().filter(|&due| due <= Instant::now())?;
-        self.sends_first = !self.sends_first;
+        (self.sends_first, self.gathering) = (!self.sends_first, None);
         let lines = match self.sends_first {
             true => [&mut self.sends, &mut self.others],
             false => [&mut self.others, &mut self.sends],
@@ -142,5 +168,72 @@ impl Backlog {
             .collect();
         self.bytes -= overdue.iter().map(|waiter| waiter.size).sum::<usize>();
         (overdue, self.sends.front().map_or(now + limit, due))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use tokio::sync::Semaphore;
+
+    use super::*;
+    use crate::state::Operation;
+
+    const TOOK: Duration = Duration::from_millis(1);
+
+    fn add(backlog: &mut Backlog, size: usize) -> bool {
+        let waiter = Waiter {
+            size,
+            queue: None,
+            since: Instant::now(),
+            on_result: Box::new(drop),
+            _budget: Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap(),
+        };
+        backlog.push(Line::Sends, Operation::Append.into(), waiter)
+    }
+
+    /// As an entry of so many writes leaves it.
+    fn after_entry(writes: usize, took: Duration) -> Backlog {
+        let mut backlog = Backlog::default();
+        (0..writes).for_each(|_| _ = add(&mut backlog, 1));
+        assert_eq!(next_len(&mut backlog), Some(writes));
+        backlog.landed(writes, took);
+        backlog
+    }
+
+    fn next_len(backlog: &mut Backlog) -> Option<usize> {
+        backlog.next_batch().map(|batch| batch.writes.len())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn writers_that_were_answered_together_go_together() {
+        for writers in [1, 3] {
+            let mut backlog = after_entry(writers, TOOK);
+            for _ in 1..writers {
+                add(&mut backlog, 1);
+                assert_eq!(next_len(&mut backlog), None);
+            }
+            assert!(add(&mut backlog, 1));
+            assert_eq!(next_len(&mut backlog), Some(writers));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_waits_for_company_no_longer_than_an_entry_took() {
+        for (took, wait) in [(TOOK, TOOK), (Duration::from_secs(5), MAX_GATHERING)] {
+            let mut backlog = after_entry(3, took);
+            add(&mut backlog, 1);
+            assert_eq!(backlog.next_due(), Some(Instant::now() + wait));
+            tokio::time::advance(wait).await;
+            assert_eq!(next_len(&mut backlog), Some(1));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_write_needs_no_company() {
+        let mut backlog = after_entry(3, TOOK);
+        add(&mut backlog, BYTES_FOR_SECOND_ENTRY);
+        assert_eq!(next_len(&mut backlog), Some(1));
     }
 }

@@ -53,14 +53,18 @@ struct Shared {
 }
 
 /// Counts as an entry in flight until it is dropped.
-struct InFlight(Arc<Shared>);
+struct InFlight {
+    shared: Arc<Shared>,
+    writes: usize,
+    since: Instant,
+}
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        let mut backlog = self.0.backlog.lock();
-        backlog.landed();
+        let mut backlog = self.shared.backlog.lock();
+        backlog.landed(self.writes, self.since.elapsed());
         if backlog.next_due().is_some() {
-            self.0.ready.notify_one();
+            self.shared.ready.notify_one();
         }
     }
 }
@@ -161,7 +165,14 @@ impl Shared {
                 (backlog.next_batch(), backlog.next_due())
             };
             match (batch, due) {
-                (Some(batch), _) => self.place(batch, InFlight(self.clone())).await,
+                (Some(batch), _) => {
+                    let slot = InFlight {
+                        shared: self.clone(),
+                        writes: batch.writes.len(),
+                        since: Instant::now(),
+                    };
+                    self.place(batch, slot).await;
+                }
                 (None, Some(due)) => drop(timeout_at(due, self.ready.notified()).await),
                 (None, None) => self.ready.notified().await,
             }

@@ -102,7 +102,11 @@ impl Machine {
             .offsets
             .end
             .min(next_offset.saturating_add(MAX_SLOTS_SCANNED));
-        let (mut offsets, mut extents, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let most = fetch
+            .max_count
+            .min(scan_end.saturating_sub(next_offset) as usize);
+        let (mut offsets, mut extents, mut bytes) =
+            (Vec::with_capacity(most), Vec::with_capacity(most), 0);
         let mut light_cells = Vec::new();
         'scan: while next_offset < scan_end && extents.len() < fetch.max_count {
             let step = match fetch.filter {

@@ -158,12 +158,18 @@ impl Command {
     /// Appends this command as one frame. The caller checks it against [`MAX_FRAME_BYTES`].
     pub fn encode(&self, out: &mut BytesMut) {
         out.reserve(PREFIX_BYTES + USUAL_HEADER_BYTES + self.body.len());
+        self.encode_head(out);
+        out.put_slice(&self.body);
+    }
+
+    /// Appends all of the frame but its body, which must follow.
+    pub fn encode_head(&self, out: &mut BytesMut) {
+        out.reserve(PREFIX_BYTES + USUAL_HEADER_BYTES);
         let start = out.len();
         out.put_bytes(0, PREFIX_BYTES);
         let encoding = header::encode(self, out);
         let header_bytes = out.len() - start - PREFIX_BYTES;
-        out.put_slice(&self.body);
-        let length = out.len() - start - LENGTH_BYTES;
+        let length = out.len() - start - LENGTH_BYTES + self.body.len();
 
         let mut prefix = &mut out[start..];
         prefix.put_u32(length as u32);
