@@ -115,14 +115,14 @@ def start(group: Group) -> Figures:
 
 
 def replay_cold(run: Run, group: Group, repeat: int) -> None:
-    """Sends at a fixed rate: alone, and then while a consumer reads the log from its start."""
+    """Sends at a fixed rate: alone, while a consumer reads the log from its start, and alone."""
 
     def send() -> Figures:
         return run.measure(group, 0.6, rate=run.fixed_rate, no_verify=True)
 
     os.sync()
     group.evict_stores()
-    run.record("undisturbed", group.key, repeat, send())
+    before = send()
 
     os.sync()
     term = group.runtime_figure("term")
@@ -147,3 +147,6 @@ def replay_cold(run: Run, group: Group, repeat: int) -> None:
         "disk_read_mb_per_s": from_disk / spent / 1e6,
     }
     run.record("cold-replay", group.key, repeat, sends.result() | figures)
+    # The disk may still have been busy with earlier deletions, which would flatter the ratio.
+    quieter = min(before, send(), key=lambda figures: figures["p99_ms"])
+    run.record("undisturbed", group.key, repeat, quieter)
