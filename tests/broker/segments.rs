@@ -132,7 +132,9 @@ fn segments_are_spread_over_the_paths_that_are_not_read_only() {
     broker.stop();
     broker.set(BRIEF_RETENTION).start();
     outlast_retention(&broker);
-    wait_until("read-only segments to expire", || sizes(&broker).is_empty());
+    wait_until("read-only segments to expire", || {
+        ["b", "c"].map(|dir| segments(&broker, dir)) == [0; 2]
+    });
 }
 
 #[test]
