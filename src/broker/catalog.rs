@@ -5,19 +5,25 @@
 
 use std::ops::Range;
 
-use super::{Broker, bad_name, forbidden};
+use futures_util::future::try_join_all;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use super::{Broker, bad_name, forbidden, invalid};
 use crate::protocol::body::{MessageQueue, SubscriptionGroupConfig};
 use crate::protocol::codes::response;
 use crate::protocol::message::names;
-use crate::protocol::{Fields, Refusal, perm};
+use crate::protocol::{Fields, Refusal, clip, json, perm};
 use crate::state::{GroupSettings, Image, Operation, Refused, State, Topic, TopicSettings, light};
 use crate::store::queue::QueueKey;
 
 /// The registration, which lists every topic, has to fit one frame.
-const MAX_TOPICS: usize = 20_000;
-const MAX_GROUPS: usize = 20_000;
+pub const MAX_TOPICS: usize = 20_000;
+pub const MAX_GROUPS: usize = 20_000;
 const MAX_QUEUES: usize = 1_000_000;
 pub const MAX_QUEUES_PER_TOPIC: u32 = 65_536;
+/// `mqadmin`, the dashboard and the exporter read messages as this group.
+const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 
 /// A queue as a request names it.
 #[derive(Clone)]
@@ -89,18 +95,21 @@ pub fn find_group<'a>(state: &'a State, name: &str) -> Result<&'a GroupSettings,
 }
 
 /// Limits are checked before proposing, not in apply, so that a release may change them.
-pub fn check_room_for_topic(
+pub fn check_room_for_topics<'a>(
     state: &State,
-    name: &str,
-    settings: &TopicSettings,
+    topics: impl IntoIterator<Item = (&'a str, &'a TopicSettings)>,
 ) -> Result<(), Refusal> {
-    let existing = state.topics.get(name).map(|topic| topic.ends.len());
-    if existing.is_none() && state.topics.len() >= MAX_TOPICS {
+    let (mut new_topics, mut added) = (0, 0);
+    for (name, settings) in topics {
+        let existing = state.topics.get(name).map(|topic| topic.ends.len());
+        new_topics += usize::from(existing.is_none());
+        added += (settings.queue_count() as usize).saturating_sub(existing.unwrap_or(0));
+    }
+    if new_topics > 0 && state.topics.len() + new_topics > MAX_TOPICS {
         return Err(forbidden(format!(
             "the broker has reached its limit of {MAX_TOPICS} topics"
         )));
     }
-    let added = (settings.queue_count() as usize).saturating_sub(existing.unwrap_or(0));
     let queues: usize = state.topics.values().map(|topic| topic.ends.len()).sum();
     if added > 0 && queues + added > MAX_QUEUES {
         return Err(forbidden(format!(
@@ -110,13 +119,48 @@ pub fn check_room_for_topic(
     Ok(())
 }
 
-pub fn check_room_for_group(state: &State, name: &str) -> Result<(), Refusal> {
-    if state.groups.len() >= MAX_GROUPS && !state.groups.contains_key(name) {
+pub fn check_room_for_groups<'a>(
+    state: &State,
+    names: impl IntoIterator<Item = &'a str>,
+) -> Result<(), Refusal> {
+    let new = names
+        .into_iter()
+        .filter(|it| !state.groups.contains_key(*it));
+    let new = new.count();
+    if new > 0 && state.groups.len() + new > MAX_GROUPS {
         return Err(forbidden(format!(
             "the broker has reached its limit of {MAX_GROUPS} groups"
         )));
     }
     Ok(())
+}
+
+/// Reads a list of topics or groups. Its items are counted before any is built.
+pub fn bounded_list<T: DeserializeOwned>(body: &[u8], limit: usize) -> Result<Vec<T>, Refusal> {
+    let items = json::parse::<List<IgnoredAny>>(body)?.items.len();
+    if !(1..=limit).contains(&items) {
+        return Err(invalid(format!(
+            "the list has {items} items, and may have 1 to {limit}"
+        )));
+    }
+    Ok(json::parse::<List<T>>(body)?.items)
+}
+
+/// Says which item of a list is at fault.
+pub fn naming(name: &str, items: usize) -> impl Fn(Refusal) -> Refusal {
+    move |refusal| match items {
+        1 => refusal,
+        _ => Refusal::new(
+            refusal.code,
+            format!("{:?}: {}", clip(name), refusal.remark),
+        ),
+    }
+}
+
+#[derive(Deserialize)]
+struct List<T> {
+    #[serde(rename = "topicConfigList", alias = "groupConfigList")]
+    items: Vec<T>,
 }
 
 impl Broker {
@@ -146,6 +190,12 @@ impl Broker {
         Ok(())
     }
 
+    /// Side by side, so that they share entries.
+    pub(super) async fn change_all(&self, operations: Vec<Operation>) -> Result<(), Refusal> {
+        try_join_all(operations.into_iter().map(|it| self.change(it))).await?;
+        Ok(())
+    }
+
     pub(super) async fn ensure_topic(
         &self,
         name: &str,
@@ -156,7 +206,7 @@ impl Broker {
             if state.topics.contains_key(name) {
                 return Ok(());
             }
-            check_room_for_topic(state, name, &settings)?;
+            check_room_for_topics(state, [(name, &settings)])?;
         }
         let name = name.to_owned();
         self.change(Operation::EnsureTopic { name, settings }).await
@@ -211,11 +261,13 @@ impl Broker {
     pub(super) async fn group(&self, name: &str) -> Result<GroupSettings, Refusal> {
         let find = |image: &Image| find_group(&image.state, name).cloned();
         let missing = find_group(&self.machine.view().state, name).is_err();
-        if missing && self.config.auto_create_groups {
+        if missing && (self.config.auto_create_groups || name == TOOLS_GROUP) {
             if self.is_slave() {
                 return Ok(SubscriptionGroupConfig::default().into());
             }
-            check_room_for_group(&self.machine.view().state, name)?;
+            if name != TOOLS_GROUP {
+                check_room_for_groups(&self.machine.view().state, [name])?;
+            }
             let (name, settings) = (name.to_owned(), SubscriptionGroupConfig::default().into());
             self.change(Operation::EnsureGroup { name, settings })
                 .await?;

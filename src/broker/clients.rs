@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::forbidden;
-use crate::protocol::Refusal;
+use crate::protocol::body::ClientConnection;
+use crate::protocol::{Command, Language, Refusal};
 use crate::remoting::{Connection, ConnectionId};
 
 const MAX_ALIASES: usize = 200_000;
@@ -22,6 +24,44 @@ pub enum Alias {
     Requester(String),
 }
 
+/// What a heartbeat's header says of the client.
+#[derive(Clone, Copy)]
+pub struct Library {
+    language: Language,
+    version: i32,
+}
+
+impl Library {
+    pub fn of(request: &Command) -> Self {
+        Self {
+            language: request.language,
+            version: request.version,
+        }
+    }
+
+    pub fn describe(self, client_id: &str, connection: &Connection) -> ClientConnection {
+        ClientConnection {
+            client_id: client_id.into(),
+            client_addr: connection.peer_addr().to_string(),
+            language: self.language.name().into(),
+            version: self.version,
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Producer {
+    pub group: String,
+    pub client: ClientConnection,
+    pub heard_millis: i64,
+}
+
+impl Producer {
+    pub fn key(&self) -> (&str, &str) {
+        (&self.group, &self.client.client_id)
+    }
+}
+
 #[derive(Default)]
 pub struct Clients(Mutex<Table>);
 
@@ -29,6 +69,8 @@ pub struct Clients(Mutex<Table>);
 struct Table {
     by_alias: BTreeMap<Alias, BTreeMap<ConnectionId, Arc<Connection>>>,
     by_connection: BTreeMap<ConnectionId, BTreeSet<Alias>>,
+    /// The last heartbeat on each of those connections that has had one, and its time.
+    heartbeats: BTreeMap<ConnectionId, (Library, i64)>,
     count: usize,
 }
 
@@ -65,9 +107,24 @@ impl Table {
             }
             self.count -= 1;
         }
-        if !kept.is_empty() {
+        if kept.is_empty() {
+            self.heartbeats.remove(&connection);
+        } else {
             self.by_connection.insert(connection, kept);
         }
+    }
+
+    /// `None` for one that has sent no heartbeat, and so has no id.
+    fn producer(&self, group: &str, connection: &Connection) -> Option<Producer> {
+        let &(library, heard_millis) = self.heartbeats.get(&connection.id())?;
+        let Alias::Client(client_id) = self.by_connection.get(&connection.id())?.first()? else {
+            return None;
+        };
+        Some(Producer {
+            group: group.into(),
+            client: library.describe(client_id, connection),
+            heard_millis,
+        })
     }
 }
 
@@ -77,9 +134,14 @@ impl Clients {
         &self,
         connection: &Arc<Connection>,
         aliases: impl IntoIterator<Item = Alias>,
+        library: Library,
+        now_millis: i64,
     ) -> Result<(), Refusal> {
         let mut table = self.0.lock();
         table.remove(connection.id(), |_| true);
+        table
+            .heartbeats
+            .insert(connection.id(), (library, now_millis));
         aliases
             .into_iter()
             .try_for_each(|alias| table.add(connection, alias))
@@ -100,6 +162,25 @@ impl Clients {
 
     pub fn remove(&self, connection: ConnectionId, gone: impl Fn(&Alias) -> bool) {
         self.0.lock().remove(connection, gone);
+    }
+
+    /// Of one group or of all, up to `limit`.
+    pub fn producers(&self, only: Option<&str>, limit: usize) -> Vec<Producer> {
+        let table = self.0.lock();
+        let first = Alias::ProducerGroup(only.unwrap_or_default().into());
+        let groups = table
+            .by_alias
+            .range(first..)
+            .map_while(|(alias, connections)| match alias {
+                Alias::ProducerGroup(group) if only.is_none_or(|only| only == group) => {
+                    Some((group, connections))
+                }
+                _ => None,
+            });
+        let each =
+            groups.flat_map(|(group, connections)| connections.values().map(move |it| (group, it)));
+        let producers = each.filter_map(|(group, connection)| table.producer(group, connection));
+        producers.take(limit).collect()
     }
 
     pub fn connections(&self, alias: &Alias) -> Vec<Arc<Connection>> {

@@ -9,8 +9,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::clients::Library;
 use super::forbidden;
 use crate::protocol::Refusal;
+use crate::protocol::body::{
+    ConsumeFromWhere, ConsumeType, ConsumerConnection, MessageModel, SubscriptionData,
+};
 use crate::protocol::codes::response;
 use crate::remoting::{Connection, ConnectionId};
 use crate::state::Filter;
@@ -20,7 +24,7 @@ const MAX_SUBSCRIPTIONS: usize = 1_000_000;
 
 #[derive(Clone, PartialEq)]
 pub struct Subscription {
-    pub version: i64,
+    pub data: SubscriptionData,
     /// An expression that we cannot evaluate fails the pulls, where the consumer will see it.
     pub filter: Result<Arc<Filter>, Refusal>,
 }
@@ -29,6 +33,9 @@ pub struct Member {
     pub client_id: String,
     pub connection: Arc<Connection>,
     pub broadcast: bool,
+    pub library: Library,
+    pub consume_type: ConsumeType,
+    pub from_where: ConsumeFromWhere,
     pub subscriptions: BTreeMap<String, Subscription>,
     pub last_heard: Instant,
 }
@@ -43,13 +50,20 @@ struct Table {
     weight: usize,
 }
 
+impl Subscription {
+    fn weight(&self) -> usize {
+        let text = self.data.sub_string.len() + self.data.expression_type.len();
+        self.filter.as_ref().map_or(1, |filter| filter.weight()) + text / 256
+    }
+}
+
 impl Member {
     fn weight(&self) -> usize {
-        let filters = self
+        1 + self
             .subscriptions
             .values()
-            .map(|it| it.filter.as_ref().map_or(1, |filter| filter.weight()));
-        1 + filters.sum::<usize>()
+            .map(Subscription::weight)
+            .sum::<usize>()
     }
 }
 
@@ -150,6 +164,45 @@ impl Consumers {
             .collect()
     }
 
+    /// Where members differ, the latest to connect and the newest subscription to each topic count.
+    pub fn describe(&self, group: &str) -> Option<ConsumerConnection> {
+        let table = self.0.lock();
+        let members = table.groups.get(group)?.values().rev();
+        let mut newest = BTreeMap::<_, &SubscriptionData>::new();
+        for (topic, Subscription { data, .. }) in members.clone().flat_map(|it| &it.subscriptions) {
+            let known = newest.entry(topic).or_insert(data);
+            if known.sub_version < data.sub_version {
+                *known = data;
+            }
+        }
+        let listed =
+            |(topic, data): (&String, &SubscriptionData)| (topic.clone(), data.clone().into());
+        let latest = members.clone().next()?;
+        Some(ConsumerConnection {
+            connection_set: members
+                .map(|it| it.library.describe(&it.client_id, &it.connection))
+                .collect(),
+            subscription_table: newest.into_iter().map(listed).collect(),
+            consume_type: latest.consume_type,
+            message_model: match latest.broadcast {
+                true => MessageModel::Broadcasting,
+                false => MessageModel::Clustering,
+            },
+            consume_from_where: latest.from_where,
+        })
+    }
+
+    /// The groups in which a member subscribes to the topic.
+    pub fn groups_of(&self, topic: &str) -> Vec<String> {
+        let table = self.0.lock();
+        let subscribes = |member: &Member| member.subscriptions.contains_key(topic);
+        let groups = table
+            .groups
+            .iter()
+            .filter(|(_, members)| members.values().any(subscribes));
+        groups.map(|(group, _)| group.clone()).collect()
+    }
+
     pub fn broadcasts(&self, group: &str, connection: ConnectionId) -> bool {
         let table = self.0.lock();
         let member = table
@@ -173,7 +226,12 @@ impl Consumers {
             let own = members
                 .get(&connection)
                 .filter(|member| member.subscriptions.contains_key(topic));
-            let version = |member: &&Member| member.subscriptions.get(topic).map(|it| it.version);
+            let version = |member: &&Member| {
+                member
+                    .subscriptions
+                    .get(topic)
+                    .map(|it| it.data.sub_version)
+            };
             let member = own.or_else(|| members.values().max_by_key(version))?;
             Some((member.subscriptions.get(topic)?, member.broadcast))
         });
@@ -191,7 +249,7 @@ impl Consumers {
                 response::SUBSCRIPTION_NOT_EXIST,
                 "has not come in a heartbeat",
             ),
-            Some((known, _)) if known.version < min_version => refuse(
+            Some((known, _)) if known.data.sub_version < min_version => refuse(
                 response::SUBSCRIPTION_NOT_LATEST,
                 "is newer than its last heartbeat",
             ),

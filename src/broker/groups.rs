@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::catalog::{
-    MAX_QUEUES_PER_TOPIC, check_room_for_group, find_group, group_field, topic_field,
+    MAX_GROUPS, MAX_QUEUES_PER_TOPIC, bounded_list, check_room_for_groups, find_group, group_field,
+    naming, topic_field,
 };
 use super::topics::change_attributes;
 use super::{Broker, Handled, bad_name, forbidden, invalid};
 use crate::protocol::body::SubscriptionGroupConfig;
 use crate::protocol::message::names;
-use crate::protocol::{self, Command};
-use crate::state::{GroupSettings, Operation};
+use crate::protocol::{self, Command, Refusal};
+use crate::state::{GroupSettings, Operation, State};
 
 const MAX_FORBIDDEN: usize = 100_000;
 
@@ -53,32 +54,56 @@ fn group_config(name: &str, settings: &GroupSettings) -> SubscriptionGroupConfig
     }
 }
 
+/// The attributes of `config` are changes.
+fn requested_settings(
+    state: &State,
+    config: &SubscriptionGroupConfig,
+) -> Result<GroupSettings, Refusal> {
+    names::check_group(&config.group_name).map_err(bad_name)?;
+    let old = state
+        .groups
+        .get(&config.group_name)
+        .map(|it| it.attributes.clone());
+    let settings = GroupSettings {
+        attributes: change_attributes(old.unwrap_or_default(), &config.attributes)?,
+        ..config.clone().into()
+    };
+    if settings.retry_queues > MAX_QUEUES_PER_TOPIC {
+        return Err(invalid(format!(
+            "retryQueueNums is over the limit of {MAX_QUEUES_PER_TOPIC}"
+        )));
+    }
+    Ok(settings)
+}
+
 impl Broker {
     pub(super) async fn put_group(&self, request: &Command) -> Handled {
-        let config: SubscriptionGroupConfig = protocol::json::parse(&request.body)?;
-        let name = config.group_name.clone();
-        names::check_group(&name).map_err(bad_name)?;
-        let mut settings = GroupSettings::from(config);
-        if settings.retry_queues > MAX_QUEUES_PER_TOPIC {
-            return Err(invalid(format!(
-                "retryQueueNums is over the limit of {MAX_QUEUES_PER_TOPIC}"
-            )));
-        }
-        let attributes = self.look_up_latest(|image| {
-            check_room_for_group(&image.state, &name)?;
-            let old = image
-                .state
-                .groups
-                .get(&name)
-                .map(|group| group.attributes.clone());
-            let changes = settings
-                .attributes
-                .iter()
-                .map(|(key, value)| (key.as_str(), value.as_str()));
-            change_attributes(old.unwrap_or_default(), changes)
+        self.put_groups(&[protocol::json::parse(&request.body)?])
+            .await
+    }
+
+    pub(super) async fn put_group_list(&self, request: &Command) -> Handled {
+        self.put_groups(&bounded_list(&request.body, MAX_GROUPS)?)
+            .await
+    }
+
+    /// Changes none unless all are in order.
+    async fn put_groups(&self, configs: &[SubscriptionGroupConfig]) -> Handled {
+        let groups = self.look_up_latest(|image| {
+            let mut groups = BTreeMap::new();
+            for config in configs {
+                let name = config.group_name.as_str();
+                let settings = requested_settings(&image.state, config);
+                groups.insert(name, settings.map_err(naming(name, configs.len()))?);
+            }
+            check_room_for_groups(&image.state, groups.keys().copied())?;
+            Ok(groups)
         });
-        settings.attributes = attributes.await?;
-        self.change(Operation::PutGroup { name, settings }).await?;
+        let puts = groups.await?.into_iter().map(|(name, settings)| {
+            let name = name.to_owned();
+            Operation::PutGroup { name, settings }
+        });
+        self.change_all(puts.collect()).await?;
         Ok(Command::success())
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::catalog::group_field;
-use super::clients::Alias;
+use super::clients::{Alias, Library};
 use super::consumers::{Member, Subscription};
 use super::lanes::Lane;
 use super::{Broker, Handled, answer, answer_later, bad_name, invalid};
@@ -40,6 +40,7 @@ impl Broker {
     fn member(
         &self,
         client_id: &str,
+        library: Library,
         data: &ConsumerData,
         connection: &Arc<Connection>,
     ) -> Result<Member, Refusal> {
@@ -50,7 +51,7 @@ impl Broker {
             Ok((
                 data.topic.clone(),
                 Subscription {
-                    version: data.sub_version,
+                    data: data.clone(),
                     filter,
                 },
             ))
@@ -59,6 +60,9 @@ impl Broker {
             client_id: client_id.to_owned(),
             connection: connection.clone(),
             broadcast: data.message_model == MessageModel::Broadcasting,
+            library,
+            consume_type: data.consume_type,
+            from_where: data.consume_from_where,
             subscriptions: data
                 .subscription_data_set
                 .iter()
@@ -116,11 +120,15 @@ impl Broker {
         let aliases = [Alias::Client(heartbeat.client_id.clone())]
             .into_iter()
             .chain(producers.map(Alias::ProducerGroup));
+        let (library, now_millis) = (Library::of(request), self.clock.now_millis());
         // One client's groups are independent: a bad one must not keep the others out.
-        let mut failure = self.clients.declare(connection, aliases).err();
+        let mut failure = self
+            .clients
+            .declare(connection, aliases, library, now_millis)
+            .err();
         let (mut joined, mut changed) = (Vec::new(), BTreeSet::new());
         for data in heartbeat.consumer_data_set {
-            let member = self.member(&heartbeat.client_id, &data, connection);
+            let member = self.member(&heartbeat.client_id, library, &data, connection);
             match member.and_then(|member| self.consumers.put(&data.group_name, member)) {
                 Ok(is_new) => {
                     changed.extend(is_new.then(|| data.group_name.clone()));

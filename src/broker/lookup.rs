@@ -109,7 +109,11 @@ impl Broker {
     }
 
     pub(super) async fn message_by_id(&self, request: &Command) -> Handled {
-        let offset: i64 = request.fields.parse("offset")?;
+        let message = self.readable_message_at(request.fields.parse("offset")?);
+        Ok(Command::success().with_body(self.served(message.await?)))
+    }
+
+    pub(super) async fn readable_message_at(&self, offset: i64) -> Result<Vec<u8>, Refusal> {
         self.check_broker_readable()?;
         let missing = || {
             let remark = format!("no message is stored at the offset {offset}");
@@ -125,7 +129,7 @@ impl Broker {
         let message = message.map_err(unreadable)?.ok_or_else(missing)?;
         let (record, _) = Record::parse(&message).map_err(|_| missing())?;
         self.check_topic_readable(record.topic)?;
-        Ok(Command::success().with_body(self.served(message)))
+        Ok(message)
     }
 
     pub(super) fn check_broker_readable(&self) -> Result<(), Refusal> {

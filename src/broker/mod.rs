@@ -4,6 +4,7 @@
 //! wherever it is. Messages are read from this node's own committed log; whatever must be
 //! current passes a read barrier first.
 
+mod admin;
 mod catalog;
 mod clients;
 mod clock;
@@ -46,6 +47,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::slave_offsets::SlaveOffsets;
 
+use self::admin::Admin;
 use self::clients::Clients;
 use self::clock::GroupTime;
 use self::cold::ColdReads;
@@ -110,6 +112,7 @@ pub struct Broker {
     lanes: Lanes,
     fetches: Fetches,
     cold: ColdReads,
+    admin: Admin,
     census: watch::Receiver<Census>,
     role: watch::Receiver<Role>,
     connections: AtomicUsize,
@@ -152,6 +155,7 @@ impl Broker {
             committer: Committer::default(),
             slave_offsets,
             consumers: Consumers::default(),
+            admin: Admin::new(clock.now_millis()),
             clients: Clients::default(),
             clock,
             hook,
@@ -180,6 +184,7 @@ impl Broker {
         broker.spawn(broker.clone().expire_locks());
         broker.spawn(broker.clone().hand_offsets_over());
         broker.spawn(broker.clone().sample_stats());
+        broker.spawn(broker.clone().sample_gauges());
         broker.listen_to_others();
         broker
     }
@@ -234,17 +239,12 @@ impl Broker {
             request::GET_SUBSCRIPTIONGROUP_CONFIG => self.group_config(request).await,
             request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => self.all_group_configs().await,
             request::GET_TOPIC_STATS_INFO => self.topic_stats(request).await,
-            request::GET_CONSUME_STATS => self.consume_stats(request).await,
-            request::VIEW_BROKER_STATS_DATA => self.stats_data(request),
             request::UPDATE_COLD_DATA_FLOW_CTR_CONFIG => self.put_cold_thresholds(request),
             request::REMOVE_COLD_DATA_FLOW_CTR_CONFIG => self.remove_cold_threshold(request),
             request::GET_COLD_DATA_FLOW_CTR_INFO => Ok(self.cold_report()),
             request::MANAGE_GROUP => self.manage_group(request).await,
 
-            other => Err(Refusal::new(
-                response::REQUEST_CODE_NOT_SUPPORTED,
-                format!("request code {other} is not supported by keelmq"),
-            )),
+            _ => self.administer(request).await,
         }
     }
 

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Broker;
+use super::admin::Errand;
 use crate::codec;
 use crate::state::OffsetCommit;
 
@@ -16,6 +17,7 @@ pub enum Note {
     Reply(Bytes),
     /// From a slave to its master.
     Offsets(Vec<OffsetCommit>),
+    Errand(Errand),
 }
 
 impl Broker {
@@ -31,13 +33,13 @@ impl Broker {
         self.replicator.listen(Box::new(move |note| {
             let broker = broker.upgrade();
             Box::pin(async move {
-                match broker.zip(codec::decode(&note).ok()) {
-                    Some((broker, Note::Reply(record))) => broker.push_reply(&record).await,
-                    Some((broker, Note::Offsets(commits))) => {
-                        broker.advance_offsets(commits).await.is_ok()
-                    }
-                    None => false,
-                }
+                let broker = broker?;
+                let taken = match codec::decode(&note).ok()? {
+                    Note::Reply(record) => broker.push_reply(&record).await,
+                    Note::Offsets(commits) => broker.advance_offsets(commits).await.is_ok(),
+                    Note::Errand(errand) => return broker.run_errand(errand).await,
+                };
+                taken.then(Bytes::new)
             })
         }));
     }

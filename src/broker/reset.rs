@@ -1,9 +1,10 @@
 //! Resetting a group's offsets, and moving its consumers there.
 
 use super::catalog::{FoundQueue, find_group, group_field, topic_field};
-use super::status::offset_table;
+
 use super::{Broker, Handled, invalid, unreadable};
 use crate::protocol::codes::request;
+use crate::protocol::json::object_keyed_map;
 use crate::protocol::{Command, Refusal};
 use crate::state::{Operation, Phase, Progress, Refused, TimeBoundary};
 use crate::store::queue::QueueKey;
@@ -66,7 +67,8 @@ impl Broker {
         .await?;
 
         // Broadcast consumers keep their offsets themselves, so each has to be told.
-        let response = offset_table(rows);
+        let table = format!(r#"{{"offsetTable":{}}}"#, object_keyed_map(rows));
+        let response = Command::success().with_body(table);
         let order = Command::request(request::RESET_CONSUMER_CLIENT_OFFSET)
             .with("topic", topic)
             .with("group", group)

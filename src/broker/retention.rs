@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use chrono::{DateTime, Local, Timelike};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::Broker;
 use crate::codec;
@@ -28,6 +28,7 @@ fn choose_trim(
     config: &BrokerConfig,
     anchors: &[AnchorMark],
     census: &Census,
+    asked: bool,
     hour_at: impl Fn(i64) -> u32,
 ) -> Option<Trim> {
     let now = census
@@ -41,7 +42,8 @@ fn choose_trim(
         .iter()
         .take_while(|mark| now.saturating_sub(mark.millis) >= reserved)
         .last();
-    let due = config.delete_hours.contains(&hour_at(now)) || used > config.disk_clean_percent;
+    let due =
+        asked || config.delete_hours.contains(&hour_at(now)) || used > config.disk_clean_percent;
     // One node that something else has filled must not cost the others their messages.
     let forced = config.clean_forcibly && census.needed_percent() > config.disk_force_percent;
     match expired {
@@ -91,7 +93,8 @@ impl Broker {
 
     pub(super) async fn trim_log(self: Arc<Self>) {
         loop {
-            sleep(self.config.clean_interval).await;
+            let asked = timeout(self.config.clean_interval, self.admin.expire_now.notified());
+            let asked = asked.await.is_ok();
             let Some(census) = self.leaders_census() else {
                 continue;
             };
@@ -99,7 +102,7 @@ impl Broker {
                 let state = &self.machine.view().state;
                 (state.anchors.clone(), state.trimmed)
             };
-            let index = match choose_trim(&self.config, &anchors, &census, local_hour) {
+            let index = match choose_trim(&self.config, &anchors, &census, asked, local_hour) {
                 Some(Trim::Expired(index)) => index,
                 // The space of the last trim may not have come back yet.
                 Some(Trim::Forced(_))
@@ -192,9 +195,13 @@ mod tests {
             heard: nodes.iter().map(health).collect(),
             voters: nodes.len(),
         };
-        choose_trim(&config, &[mark(1), mark(4), mark(30)], &census, |millis| {
-            (millis / HOUR % 24) as u32
-        })
+        choose_trim(
+            &config,
+            &[mark(1), mark(4), mark(30)],
+            &census,
+            false,
+            |millis| (millis / HOUR % 24) as u32,
+        )
     }
 
     #[test]

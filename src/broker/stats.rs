@@ -1,17 +1,17 @@
 //! Counts and rates of what this node has taken and served. They start from zero with it.
 
+mod rates;
+
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use serde_json::json;
+
 use tokio::time::{Instant, sleep};
 
-use super::{Broker, Handled};
-use crate::protocol::codes::response;
-use crate::protocol::{Command, Refusal, clip};
+use super::Broker;
 
 /// Of each kind. Further topics and groups count only towards the node's totals.
 const MAX_SERIES: usize = 10_000;
@@ -191,16 +191,6 @@ impl Stats {
         self.send_backs.add(series.as_deref(), 1, 0);
     }
 
-    /// Messages a second over the last minute, of all these topics.
-    pub fn consume_rate<'a>(&self, group: &str, topics: impl Iterator<Item = &'a str>) -> f64 {
-        let named = self.gets.named.read();
-        let recent =
-            topics.filter_map(|topic| Some(named.get(&format!("{topic}@{group}"))?.recent(MINUTE)));
-        recent.fold(0.0, |sum, (added, seconds)| {
-            sum + added.messages as f64 / seconds
-        })
-    }
-
     /// Rows of the runtime information, under RocketMQ's names.
     pub fn figures(&self) -> Vec<(&'static str, String)> {
         let (puts, gets) = (&self.puts.all, &self.gets.all);
@@ -210,7 +200,8 @@ impl Stats {
         let buckets = LATENCIES
             .iter()
             .zip(counts)
-            .map(|((name, _), count)| format!("{name}:{count}"));
+            // The exporter reads a Java int.
+            .map(|((name, _), count)| format!("{name}:{}", count.min(i32::MAX as u64)));
         let percentile = |per_mille: u64| {
             let (rank, mut seen) = ((counts.iter().sum::<u64>() * per_mille).div_ceil(1000), 0);
             let reached = LATENCIES.iter().zip(counts).find(|(_, count)| {
@@ -226,6 +217,7 @@ impl Stats {
             ("putTps", puts.rates(|it| it.messages)),
             ("getFoundTps", gets.rates(|it| it.requests)),
             ("getMissTps", self.misses.rates(|it| it.requests)),
+            ("getTotalTps", self.pull_rates()),
             // The first is 4.9's spelling.
             ("getTransferedTps", transferred.clone()),
             ("getTransferredTps", transferred),
@@ -259,39 +251,6 @@ impl Broker {
                 family.sample();
             }
         }
-    }
-
-    pub(super) fn stats_data(&self, request: &Command) -> Handled {
-        let (name, key) = (
-            request.fields.require("statsName")?,
-            request.fields.require("statsKey")?,
-        );
-        let missing = || {
-            let (name, key) = (clip(name), clip(key));
-            Refusal::new(
-                response::SYSTEM_ERROR,
-                format!("this node has no statistics {name:?} for {key:?}"),
-            )
-        };
-        let family = match name {
-            "TOPIC_PUT_NUMS" | "TOPIC_PUT_SIZE" | "BROKER_PUT_NUMS" => &self.stats.puts,
-            "GROUP_GET_NUMS" | "GROUP_GET_SIZE" | "BROKER_GET_NUMS" => &self.stats.gets,
-            "SNDBCK_PUT_NUMS" => &self.stats.send_backs,
-            _ => return Err(missing()),
-        };
-        let named = family.named.read().get(key).cloned();
-        let series = match name.starts_with("BROKER_") {
-            true => Some(&family.all).filter(|_| key == self.config.cluster_name),
-            false => named.as_deref(),
-        };
-        let series = series.ok_or_else(missing)?;
-        let [minute, hour, day] = [MINUTE, HOUR, DAY].map(|span| {
-            let (added, seconds) = series.recent(span);
-            let sum = if name.ends_with("_SIZE") { added.bytes } else { added.messages };
-            json!({"sum": sum, "tps": sum as f64 / seconds, "avgpt": sum as f64 / added.requests.max(1) as f64})
-        });
-        Ok(Command::success()
-            .with_json(&json!({"statsMinute": minute, "statsHour": hour, "statsDay": day})))
     }
 }
 

@@ -1,15 +1,12 @@
-//! Reports: this node's standing, a topic's queues, a group's progress.
+//! Reports: this node's standing, and a topic's queues.
 
-use std::collections::BTreeSet;
-
-use serde::Serialize;
 use serde_json::json;
 
-use super::catalog::{FoundQueue, group_field, topic_field};
+use super::catalog::topic_field;
 use super::{Broker, Handled};
 use crate::config::Mode;
 use crate::protocol::Command;
-use crate::protocol::body::{KvTable, MessageQueue};
+use crate::protocol::body::KvTable;
 use crate::protocol::json::object_keyed_map;
 use crate::replication::Standing;
 
@@ -63,6 +60,7 @@ impl Broker {
             .into_iter()
             .chain(self.replicator.figures())
             .chain(self.stats.figures())
+            .chain(self.figures_for_tools())
             .map(|(key, value)| (key.to_owned(), value))
             .collect();
         Command::success().with_json(&KvTable { table })
@@ -83,55 +81,10 @@ impl Broker {
             });
             rows.push((label, row));
         }
-        Ok(offset_table(rows))
-    }
-
-    pub(super) async fn consume_stats(&self, request: &Command) -> Handled {
-        let group = group_field(&request.fields, "consumerGroup")?;
-        let only = request
-            .fields
-            .get("topic")
-            .filter(|topic| !topic.is_empty());
-        self.settle_offsets().await;
-        let queues = self.look_up_latest(|image| {
-            let consumed = image.state.topics_consumed_by(group);
-            let topics = image
-                .state
-                .topics
-                .iter()
-                .filter(|(_, topic)| consumed.contains(&topic.id));
-            let topics: Vec<_> = match only {
-                Some(only) => vec![only],
-                None => topics.map(|(name, _)| name.as_str()).collect(),
-            };
-            let queues = topics
-                .into_iter()
-                .flat_map(|name| self.queues_of(image, name).unwrap_or_default());
-            let with_offset = |(label, queue): (_, FoundQueue)| {
-                (label, image.state.offset(group, queue.key), queue)
-            };
-            Ok(queues.map(with_offset).collect::<Vec<_>>())
-        });
-        let mut rows = Vec::new();
-        for (label, offset, queue) in queues.await? {
-            let offset = offset.unwrap_or(0);
-            let row = json!({
-                "brokerOffset": queue.bounds.end,
-                "consumerOffset": offset,
-                "pullOffset": offset,
-                "lastTimestamp": self.store_time(&queue, offset.checked_sub(1)).await?.unwrap_or(0),
-            });
-            rows.push((label, row));
-        }
-        let topics: BTreeSet<_> = rows.iter().map(|(label, _)| label.topic.as_str()).collect();
-        let rate = self.stats.consume_rate(group, topics.into_iter());
-        let table = object_keyed_map(rows);
+        let rate = self.minute_rates("TOPIC_PUT_NUMS", vec![name.into()]).await;
+        let (rate, table) = (rate.first().unwrap_or(&0.0), object_keyed_map(rows));
         Ok(Command::success().with_body(format!(
-            r#"{{"consumeTps":{rate:.2},"offsetTable":{table}}}"#
+            r#"{{"offsetTable":{table},"topicPutTps":{rate:.2}}}"#
         )))
     }
-}
-
-pub fn offset_table(rows: Vec<(MessageQueue, impl Serialize)>) -> Command {
-    Command::success().with_body(format!(r#"{{"offsetTable":{}}}"#, object_keyed_map(rows)))
 }

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::catalog::{MAX_QUEUES_PER_TOPIC, check_room_for_topic, find_topic, topic_field};
-use super::{Broker, Handled, forbidden, invalid};
-use crate::protocol::body::{DataVersion, TopicConfig, TopicConfigTable};
+use super::admin::Errand;
+use super::catalog::{
+    MAX_QUEUES_PER_TOPIC, MAX_TOPICS, bounded_list, check_room_for_topics, find_topic, naming,
+    topic_field,
+};
+use super::{Broker, Handled, bad_name, forbidden, invalid};
+use crate::protocol::body::{DataVersion, TopicConfig, TopicConfigTable, TopicList};
 use crate::protocol::message::names::{self, AUTO_CREATE_TOPIC};
 use crate::protocol::{Command, Fields, Refusal, clip, perm};
 use crate::state::{DEDUPLICATE_ATTRIBUTE, Operation, State, TopicSettings};
@@ -52,9 +56,9 @@ fn topic_config(name: &str, settings: &TopicSettings) -> TopicConfig {
 }
 
 /// Applies `+key=value` and `-key` items.
-pub fn change_attributes<'a>(
+pub fn change_attributes(
     mut attributes: BTreeMap<String, String>,
-    changes: impl IntoIterator<Item = (&'a str, &'a str)>,
+    changes: &BTreeMap<String, String>,
 ) -> Result<BTreeMap<String, String>, Refusal> {
     for (key, value) in changes {
         match key.split_at_checked(1) {
@@ -81,8 +85,8 @@ pub fn change_attributes<'a>(
     Ok(attributes)
 }
 
-fn own_topic(fields: &Fields) -> Result<&str, Refusal> {
-    let name = topic_field(fields)?;
+fn own_topic(name: &str) -> Result<&str, Refusal> {
+    names::check_topic(name).map_err(bad_name)?;
     if name == AUTO_CREATE_TOPIC || names::is_reserved_topic(name) {
         return Err(forbidden(format!(
             "the topic {name:?} is reserved for the broker"
@@ -91,24 +95,44 @@ fn own_topic(fields: &Fields) -> Result<&str, Refusal> {
     Ok(name)
 }
 
-fn requested_settings(
-    fields: &Fields,
-    attributes: BTreeMap<String, String>,
-) -> Result<TopicSettings, Refusal> {
-    let changes = fields
-        .get("attributes")
-        .unwrap_or_default()
-        .split(',')
-        .filter(|item| !item.is_empty());
+/// Its attributes are changes, as in a list of topics.
+fn requested_config(fields: &Fields) -> Result<TopicConfig, Refusal> {
+    let changes = fields.get("attributes").unwrap_or_default().split(',');
+    let changes = changes.filter(|item| !item.is_empty());
     let changes = changes.map(|item| item.split_once('=').unwrap_or((item, "")));
-    let settings = TopicSettings {
-        read_queues: fields.parse("readQueueNums")?,
-        write_queues: fields.parse("writeQueueNums")?,
+    Ok(TopicConfig {
+        topic_name: fields.require("topic")?.into(),
+        read_queue_nums: fields.parse("readQueueNums")?,
+        write_queue_nums: fields.parse("writeQueueNums")?,
         perm: fields.optional("perm")?.unwrap_or(perm::READ_WRITE),
-        sys_flag: fields.optional("topicSysFlag")?.unwrap_or(0),
-        multi_tag: fields.get("topicFilterType") == Some("MULTI_TAG"),
-        ordered: fields.flag("order"),
-        attributes: change_attributes(attributes, changes)?,
+        topic_filter_type: fields.get("topicFilterType").unwrap_or_default().into(),
+        topic_sys_flag: fields.optional("topicSysFlag")?.unwrap_or(0),
+        order: fields.flag("order"),
+        attributes: changes
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect(),
+    })
+}
+
+fn requested_settings(state: &State, config: &TopicConfig) -> Result<TopicSettings, Refusal> {
+    let name = own_topic(&config.topic_name)?;
+    if names::is_light_queue(name) {
+        return Err(invalid(
+            "a light queue has no settings; its first message creates it",
+        ));
+    }
+    let old = state
+        .topics
+        .get(name)
+        .map(|it| it.settings.attributes.clone());
+    let settings = TopicSettings {
+        read_queues: config.read_queue_nums,
+        write_queues: config.write_queue_nums,
+        perm: config.perm,
+        sys_flag: config.topic_sys_flag,
+        multi_tag: config.topic_filter_type == "MULTI_TAG",
+        ordered: config.order,
+        attributes: change_attributes(old.unwrap_or_default(), &config.attributes)?,
     };
     if settings.queue_count() > MAX_QUEUES_PER_TOPIC {
         let queues = settings.queue_count();
@@ -139,33 +163,64 @@ fn requested_settings(
 
 impl Broker {
     pub(super) async fn put_topic(&self, request: &Command) -> Handled {
-        let name = own_topic(&request.fields)?;
-        if names::is_light_queue(name) {
-            return Err(invalid(
-                "a light queue has no settings; its first message creates it",
-            ));
-        }
-        let settings = self.look_up_latest(|image| {
-            let old = image
-                .state
-                .topics
-                .get(name)
-                .map(|topic| topic.settings.attributes.clone());
-            let settings = requested_settings(&request.fields, old.unwrap_or_default())?;
-            check_room_for_topic(&image.state, name, &settings)?;
-            Ok(settings)
+        self.put_topics(&[requested_config(&request.fields)?]).await
+    }
+
+    pub(super) async fn put_topic_list(&self, request: &Command) -> Handled {
+        self.put_topics(&bounded_list(&request.body, MAX_TOPICS)?)
+            .await
+    }
+
+    /// Changes none unless all are in order.
+    async fn put_topics(&self, configs: &[TopicConfig]) -> Handled {
+        let topics = self.look_up_latest(|image| {
+            let mut topics = BTreeMap::new();
+            for config in configs {
+                let name = config.topic_name.as_str();
+                let settings = requested_settings(&image.state, config);
+                topics.insert(name, settings.map_err(naming(name, configs.len()))?);
+            }
+            check_room_for_topics(&image.state, topics.iter().map(|(&name, it)| (name, it)))?;
+            Ok(topics)
         });
-        let (name, settings) = (name.to_owned(), settings.await?);
-        self.change(Operation::PutTopic { name, settings }).await?;
+        let puts = topics.await?.into_iter().map(|(name, settings)| {
+            let name = name.to_owned();
+            Operation::PutTopic { name, settings }
+        });
+        self.change_all(puts.collect()).await?;
         self.wait_for_routes().await;
         Ok(Command::success())
     }
 
     pub(super) async fn delete_topic(&self, request: &Command) -> Handled {
-        let name = own_topic(&request.fields)?.to_owned();
+        let name = own_topic(request.fields.require("topic")?)?.to_owned();
+        // `mqadmin deleteSubGroup` asks the slaves too, in no fixed order.
+        if self.is_slave() {
+            return self.have_leader(Errand::DeleteTopic { name }).await;
+        }
         self.change(Operation::DeleteTopic { name }).await?;
         self.wait_for_routes().await;
         Ok(Command::success())
+    }
+
+    /// Those that the broker makes by itself, which tools hide or leave out of an export.
+    pub(super) fn system_topics(&self) -> Command {
+        let config = &self.config;
+        let reply_topic = names::reply_topic(&config.cluster_name);
+        let named = [
+            &config.cluster_name,
+            &config.broker_name,
+            &config.trace_topic_name,
+            &reply_topic,
+        ];
+        let fixed = names::RESERVED_TOPICS
+            .into_iter()
+            .chain([AUTO_CREATE_TOPIC]);
+        let topics = fixed.chain(named.map(String::as_str));
+        Command::success().with_json(&TopicList {
+            topic_list: topics.map(String::from).collect(),
+            broker_addr: None,
+        })
     }
 
     pub(super) async fn topic_config(&self, request: &Command) -> Handled {

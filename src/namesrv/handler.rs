@@ -11,7 +11,7 @@ use crate::protocol::body::{
     DataVersion, KvTable, MemberGroup, RegisterBrokerBody, TopicList, TopicRouteData,
 };
 use crate::protocol::codes::{request, response};
-use crate::protocol::{Command, Fields, Refusal, clip, json};
+use crate::protocol::{Command, Fields, Refusal, clip, json, unsupported};
 use crate::remoting::{ConnectionId, Handler, Reply};
 
 /// The namespace in which each topic's order configuration is kept.
@@ -114,10 +114,7 @@ impl NameServer {
             request::GET_KV_CONFIG => self.kv_value(fields),
             request::GET_KVLIST_BY_NAMESPACE => self.kv_namespace(fields.require("namespace")?),
 
-            code => Err(Refusal::new(
-                response::REQUEST_CODE_NOT_SUPPORTED,
-                format!("the name server does not support request code {code}"),
-            )),
+            code => Err(unsupported(code, "name server")),
         }
     }
 

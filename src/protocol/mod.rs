@@ -14,7 +14,9 @@ pub mod message;
 pub mod perm;
 mod refusal;
 pub mod sql;
+mod unsupported;
 
 pub use command::{Command, Encoding, Language};
 pub use fields::{FieldError, Fields};
 pub use refusal::{Refusal, clip};
+pub use unsupported::unsupported;

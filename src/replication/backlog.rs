@@ -124,6 +124,11 @@ impl Backlog {
         self.sends.len()
     }
 
+    pub fn longest_send_wait(&self) -> Duration {
+        let first = self.sends.front();
+        first.map_or(Duration::ZERO, |(_, waiter)| waiter.since.elapsed())
+    }
+
     /// The lines take turns at filling an entry first.
     pub fn next_batch(&mut self) -> Option<Batch> {
         self.next_due().filter(|&due| due <= Instant::now())?;

@@ -117,6 +117,12 @@ impl Batcher {
         self.join(Line::Others, write, Box::new(on_result)).await;
     }
 
+    /// How many sends are queued, and for how long the first has been.
+    pub fn waiting_sends(&self) -> (usize, Duration) {
+        let backlog = self.shared.backlog.lock();
+        (backlog.sends(), backlog.longest_send_wait())
+    }
+
     pub async fn write(&self, write: impl Into<Write>) -> WriteResult {
         let (done, result) = oneshot::channel();
         self.enqueue(write.into(), |result| drop(done.send(result)))

@@ -54,6 +54,11 @@ pub trait Replicator: Send + Sync {
     /// Offers a note to the listener on each other node. Returns whether one took it.
     fn tell_others(&self, note: Bytes) -> BoxFuture<'_, bool>;
 
+    /// The same, for the answers of those that are up. Only a Raft group's nodes have any.
+    fn ask_others(&self, _note: Bytes) -> BoxFuture<'_, Vec<Bytes>> {
+        Box::pin(async { Vec::new() })
+    }
+
     /// Sets this node's listener, once.
     fn listen(&self, listener: NoteListener);
 
@@ -79,7 +84,8 @@ pub trait Replicator: Send + Sync {
     fn shutdown(&self) -> BoxFuture<'_, ()>;
 }
 
-pub type NoteListener = Box<dyn Fn(Bytes) -> BoxFuture<'static, bool> + Send + Sync>;
+/// Gives an answer, which may be empty, if it takes the note.
+pub type NoteListener = Box<dyn Fn(Bytes) -> BoxFuture<'static, Option<Bytes>> + Send + Sync>;
 
 pub type Confirmation = Box<dyn FnOnce(Option<Shortfall>) + Send>;
 

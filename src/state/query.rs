@@ -3,11 +3,12 @@
 use std::io;
 use std::ops::Range;
 
+use super::entry::Entry;
 use super::{Filter, Machine, light};
 use crate::codec::invalid_data;
 use crate::protocol::message::record::{self, Record};
 use crate::protocol::sql::Selector;
-use crate::store::log::{Position, Reach};
+use crate::store::log::{Kind, Position, Reach};
 use crate::store::queue::QueueKey;
 
 // These bound the work of one fetch whose filter matches little.
@@ -180,6 +181,18 @@ impl Machine {
             millis: record.store_timestamp,
             position: Position(record.physical_offset),
         })
+    }
+
+    /// The time of the oldest data entry that is applied and retained.
+    pub async fn oldest_entry_millis(&self) -> io::Result<Option<i64>> {
+        let end = self.view().end.next_index();
+        for index in self.base().next_index()..end {
+            let frames = self.log.read_own_copy(index..index + 1, 0).await?;
+            if let Some(frame) = frames.iter().find(|it| it.payload.kind == Kind::Data) {
+                return Ok(Some(Entry::parse(frame.payload.bytes())?.millis));
+            }
+        }
+        Ok(None)
     }
 
     pub async fn offset_at_time(

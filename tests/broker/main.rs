@@ -7,6 +7,7 @@
 pub mod common;
 mod support;
 
+mod admin;
 mod bad_frames;
 mod bad_requests;
 mod batches;

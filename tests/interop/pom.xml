@@ -24,17 +24,23 @@
           <artifactId>rocketmq-client</artifactId>
           <version>${rocketmq.version}</version>
         </dependency>
-        <!-- The admin API alone, without the command line's libraries. -->
+        <!-- With a logging backend, every client's libraries would log to standard output. -->
         <dependency>
           <groupId>org.apache.rocketmq</groupId>
           <artifactId>rocketmq-tools</artifactId>
           <version>${rocketmq.version}</version>
           <exclusions>
             <exclusion>
-              <groupId>*</groupId>
-              <artifactId>*</artifactId>
+              <groupId>ch.qos.logback</groupId>
+              <artifactId>logback-classic</artifactId>
             </exclusion>
           </exclusions>
+        </dependency>
+        <!-- 4.9's list of commands is in a class that does not load without it. -->
+        <dependency>
+          <groupId>ch.qos.logback</groupId>
+          <artifactId>logback-core</artifactId>
+          <version>1.2.10</version>
         </dependency>
       </dependencies>
     </profile>

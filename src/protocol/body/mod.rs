@@ -1,13 +1,17 @@
 //! The JSON bodies of requests and responses. Unknown keys are ignored.
 
+mod connection;
 mod group;
 mod heartbeat;
 mod registration;
 mod route;
 mod topic;
 
+pub use connection::{ClientConnection, ConsumerConnection};
 pub use group::{ConsumerIdList, SubscriptionGroupConfig};
-pub use heartbeat::{ConsumerData, HeartbeatData, MessageModel, SubscriptionData};
+pub use heartbeat::{
+    ConsumeFromWhere, ConsumeType, ConsumerData, HeartbeatData, MessageModel, SubscriptionData,
+};
 pub use registration::RegisterBrokerBody;
 pub use route::{
     BrokerData, ClusterInfo, KvTable, LEADER_ID, MemberGroup, QueueData, STANDBY_INFIX, TopicList,

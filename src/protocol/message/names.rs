@@ -20,7 +20,7 @@ const MAX_TOPIC_BYTES: usize = 127;
 const MAX_GROUP_BYTES: usize = 255;
 
 /// Topics that RocketMQ keeps for the broker's own records.
-const RESERVED_TOPICS: [&str; 7] = [
+pub const RESERVED_TOPICS: [&str; 7] = [
     SCHEDULE_TOPIC,
     TIMER_TOPIC,
     HALF_TOPIC,

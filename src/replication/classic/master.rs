@@ -60,7 +60,7 @@ impl ClassicNode {
             }
             (None, _) => Verdict::Refused("it is a slave itself".into()),
             (Some(_), Purpose::Note) => match self.listener.get() {
-                Some(listener) if listener(attachment).await => Verdict::NoteTaken,
+                Some(listener) if listener(attachment).await.is_some() => Verdict::NoteTaken,
                 _ => Verdict::Refused("it could not take the note".into()),
             },
             (Some(master), Purpose::Follow { history, .. } | Purpose::Compare(history)) => {

@@ -287,6 +287,10 @@ impl Replicator for RaftNode {
         Box::pin(self.relay(note))
     }
 
+    fn ask_others(&self, note: Bytes) -> BoxFuture<'_, Vec<Bytes>> {
+        Box::pin(self.inquire(note))
+    }
+
     fn listen(&self, listener: NoteListener) {
         self.listener.get_or_init(|| listener);
     }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use futures_util::future::ready;
+use futures_util::future::{join_all, ready};
 use futures_util::stream::FuturesUnordered;
 
 use super::RaftNode;
@@ -26,10 +26,25 @@ impl RaftNode {
             .await
     }
 
-    pub(super) async fn hear(&self, note: Bytes) -> Response {
-        match self.listener.get() {
-            Some(listener) if listener(note).await => Response::Done,
-            _ => Response::Declined("the note is not for this node".into()),
+    /// Passes over the nodes that gave no report, so that a dead one delays no caller.
+    pub(super) async fn inquire(&self, note: Bytes) -> Vec<Bytes> {
+        let others: Vec<_> = self.reports.borrow().keys().copied().collect();
+        let ask = |node| (self.link(node, Channel::Notes)).call(Request::Note, vec![note.clone()]);
+        let answers = join_all(others.into_iter().map(ask))
+            .await
+            .into_iter()
+            .flatten();
+        let taken = answers.filter(|answer| matches!(answer.head, Response::Done));
+        taken.map(|answer| answer.attachment).collect()
+    }
+
+    pub(super) async fn hear(&self, note: Bytes) -> (Response, Vec<Bytes>) {
+        if let Some(listener) = self.listener.get()
+            && let Some(answer) = listener(note).await
+        {
+            return (Response::Done, vec![answer]);
         }
+        let declined = Response::Declined("the note is not for this node".into());
+        (declined, Vec::new())
     }
 }

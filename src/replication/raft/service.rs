@@ -254,7 +254,7 @@ async fn answer(node: &RaftNode, request: Request, attachment: Bytes) -> io::Res
             },
         },
         (Request::LastEntry, _) => node.leaders_last_entry().await,
-        (Request::Note, _) => node.hear(attachment).await,
+        (Request::Note, _) => return Ok(node.hear(attachment).await),
         (Request::Term, _) => Response::Term(node.saved_term()),
         (Request::Report, _) => Response::Report(node.report()),
         (Request::Manage(change), Some(raft)) => node
