@@ -46,7 +46,7 @@ pub struct Batch {
 }
 
 /// Those whom an entry answered are likely to write again at once. Waiting for them, no longer than
-/// that entry took, saves an entry of their own. A lone writer never waits.
+/// that entry took, saves an entry of their own. If there is no other, a writer never waits.
 #[derive(Clone, Copy)]
 struct Gathering {
     expected: usize,
