@@ -3,6 +3,7 @@
 //! The product is the `keelmq` binary; `docs/architecture.md` explains the modules. To run the
 //! broker inside your own program, with a [`Hook`] on its messages, call [`run_broker`].
 
+mod access;
 mod broker;
 mod cli;
 mod codec;

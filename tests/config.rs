@@ -250,9 +250,9 @@ fn a_file_that_is_not_settings_is_refused_by_name() {
 
 #[test]
 fn every_fault_is_reported_once_by_line_and_key() {
-    broker("listenPort=x\r\n\r\n# note\r\naclEnable=true \r\nregionId=\\u12\r\nflushDiskType=SYNC")
+    broker("listenPort=x\r\n\r\n# note\r\nenableControllerMode=true \r\nregionId=\\u12\r\nflushDiskType=SYNC")
         .refuses("1: listenPort", "\"x\"")
-        .refuses("4: aclEnable", "unsupported")
+        .refuses("4: enableControllerMode", "unsupported")
         .refuses("5: regionId", "backslash")
         .refuses("6: flushDiskType", "SYNC_FLUSH or ASYNC_FLUSH")
         .has_findings(4);
@@ -371,10 +371,9 @@ fn a_misspelt_key_that_bears_on_safety_is_refused() {
 #[test]
 fn an_unsupported_protection_is_refused_unless_it_is_off() {
     assert_each_refused(&[
-        ("aclEnable=True", "access control is unsupported"),
         (
-            "authenticationEnabled=true",
-            "access control is unsupported",
+            "enableTopicList=False",
+            "topics from everyone is unsupported",
         ),
         ("tls.server.mode=enforcing", "TLS is unsupported"),
         ("tls.server.certPath=/cert.pem", "TLS is unsupported"),
@@ -426,8 +425,8 @@ fn raft_overrides_roles_and_flushing() {
         .warns("9: flushDiskType", "SYNC_FLUSH is used")
         .sets("flushDiskType=SYNC_FLUSH")
         .sets("storePathCommitLog=/log");
-    raft_broker("brokerRole=SYNC_MASTER \naclEnable=true ")
-        .refuses("8: aclEnable", "unsupported")
+    raft_broker("brokerRole=SYNC_MASTER \nenableControllerMode=true ")
+        .refuses("8: enableControllerMode", "unsupported")
         .has_findings(1);
 }
 

@@ -4,10 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Top to bottom. A module may use those in later rows only.
-const LAYERS: [&[&str]; 10] = [
+const LAYERS: [&[&str]; 11] = [
     &["cli", "embed"],
     &["server"],
     &["broker", "namesrv"],
+    &["access"],
     &["replication"],
     &["state"],
     &["store"],

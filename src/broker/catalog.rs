@@ -261,7 +261,7 @@ impl Broker {
     pub(super) async fn group(&self, name: &str) -> Result<GroupSettings, Refusal> {
         let find = |image: &Image| find_group(&image.state, name).cloned();
         let missing = find_group(&self.machine.view().state, name).is_err();
-        if missing && (self.config.auto_create_groups || name == TOOLS_GROUP) {
+        if missing && (self.settings().auto_create_groups || name == TOOLS_GROUP) {
             if self.is_slave() {
                 return Ok(SubscriptionGroupConfig::default().into());
             }

@@ -26,10 +26,10 @@ const MIN_SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Body {
-    consumer_group: String,
+pub struct Body {
+    pub consumer_group: String,
     client_id: String,
-    mq_set: Vec<MessageQueue>,
+    pub mq_set: Vec<MessageQueue>,
 }
 
 // Both requests are queued in the order in which their connection brought them: an unlock that

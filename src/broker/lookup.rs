@@ -133,7 +133,7 @@ impl Broker {
     }
 
     pub(super) fn check_broker_readable(&self) -> Result<(), Refusal> {
-        match self.config.permission & perm::READ {
+        match self.permission() & perm::READ {
             0 => Err(forbidden(
                 "this broker serves no messages (brokerPermission)",
             )),

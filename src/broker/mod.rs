@@ -14,6 +14,7 @@ mod consumers;
 mod fetching;
 mod filters;
 mod groups;
+mod guard;
 mod heartbeat;
 mod lanes;
 mod lifecycle;
@@ -29,12 +30,14 @@ mod reset;
 mod retention;
 mod retries;
 mod send;
+mod settings;
 mod slave_offsets;
 mod stats;
 mod status;
 mod timers;
 mod topics;
 mod transactions;
+mod users;
 
 use std::io;
 use std::net::SocketAddr;
@@ -54,10 +57,13 @@ use self::cold::ColdReads;
 use self::committer::Committer;
 use self::consumers::Consumers;
 use self::fetching::Fetches;
+use self::guard::Guard;
 use self::lanes::{Lane, Lanes, Room};
 use self::lookup::Lookups;
 use self::registration::Registrar;
+use self::settings::Settings;
 use self::stats::Stats;
+use crate::access::{Access, Caller};
 use crate::config::{BrokerConfig, Mode};
 use crate::env::Clock;
 use crate::hook::Hook;
@@ -78,6 +84,7 @@ type Handled = Result<Command, Refusal>;
 
 /// What a broker works with.
 pub struct Parts {
+    pub access: Arc<Access>,
     pub slave_offsets: SlaveOffsets,
     pub store_host: SocketAddr,
     pub machine: Arc<Machine>,
@@ -89,6 +96,10 @@ pub struct Parts {
 
 pub struct Broker {
     config: BrokerConfig,
+    settings: Settings,
+    guard: Guard,
+    /// Held while this node works out a change to the users.
+    user_changes: tokio::sync::Mutex<()>,
     /// Goes into records and message ids.
     store_host: SocketAddr,
     machine: Arc<Machine>,
@@ -125,6 +136,7 @@ impl Broker {
     /// Background work ends when `stopping` is cancelled.
     pub fn start(config: BrokerConfig, parts: Parts, stopping: CancellationToken) -> Arc<Self> {
         let Parts {
+            access,
             slave_offsets,
             store_host,
             machine,
@@ -143,7 +155,11 @@ impl Broker {
                 _ => config.sync_timeout + SYNC_TIMEOUT_MARGIN,
             },
         };
+        access.take_users_from(&machine);
         let broker = Arc::new(Self {
+            settings: Settings::new(&config),
+            guard: Guard::new(access),
+            user_changes: Default::default(),
             store_host,
             machine,
             batcher: Batcher::start(replicator.clone(), options),
@@ -248,7 +264,7 @@ impl Broker {
         }
     }
 
-    async fn control_later(self: &Arc<Self>, request: Command, reply: Reply) {
+    async fn control_later(self: &Arc<Self>, caller: Caller, request: Command, reply: Reply) {
         let header_bytes = (request.fields.iter()).map(|(key, value)| key.len() + value.len());
         let size = request.body.len() + header_bytes.sum::<usize>();
         let (permit, broker) = (
@@ -257,12 +273,16 @@ impl Broker {
         );
         tokio::spawn(async move {
             let handled = match permit {
-                Ok(_permit) => broker.control(&request, reply.connection()).await,
+                Ok(_permit) => {
+                    broker
+                        .control_as(&caller, &request, reply.connection())
+                        .await
+                }
                 Err(refusal) => Err(refusal),
             };
             match handled {
-                Err(_) if retries::misreads_refusal(&request) => reply.withhold(),
-                handled => answer(reply, handled),
+                Ok(response) => reply.send(response),
+                Err(refusal) => guard::turn_away(&request, reply, refusal),
             }
         });
     }
@@ -283,6 +303,10 @@ fn answer_later(room: Room, reply: Reply, work: impl Future<Output = Handled> + 
 
 impl Handler for Broker {
     async fn handle(self: &Arc<Self>, request: Command, reply: Reply) {
+        let caller = match self.admit(&request, reply.connection()).await {
+            Ok(caller) => caller,
+            Err(refusal) => return guard::turn_away(&request, reply, refusal),
+        };
         // These take effect in the order in which the connection brought them.
         match request.code {
             code if request::is_send(code) => self.send(&request, reply).await,
@@ -298,7 +322,7 @@ impl Handler for Broker {
             }
             // It takes no room, so an operator can look in on an overloaded node.
             request::GET_BROKER_RUNTIME_INFO => reply.send(self.runtime_info()),
-            _ => self.control_later(request, reply).await,
+            _ => self.control_later(caller, request, reply).await,
         }
     }
 
@@ -308,6 +332,7 @@ impl Handler for Broker {
 
     fn disconnected(self: &Arc<Self>, connection: ConnectionId) {
         self.connections.fetch_sub(1, Ordering::Relaxed);
+        self.guard.forget(connection);
         self.clients.remove(connection, |_| true);
         self.announce_changes(self.consumers.remove_connection(connection));
     }

@@ -81,6 +81,7 @@ impl Broker {
     async fn keep_advert_current(&self) {
         let mut roles = self.replicator.role();
         let mut metadata = self.machine.watch_metadata();
+        let mut settings = self.settings.watch();
         let mut set_up_in_term = None;
         loop {
             let role = *roles.borrow_and_update();
@@ -103,6 +104,7 @@ impl Broker {
             tokio::select! {
                 changed = roles.changed() => if changed.is_err() { return },
                 () = self.leaving.cancelled(), if !left => {}
+                _ = settings.changed() => {}
                 _ = metadata.changed(), if role.leads() => {}
                 () = sleep(if retry { RETRY_PAUSE } else { self.config.register_period }) => {}
             }
@@ -123,7 +125,7 @@ impl Broker {
         // The term must be the one in which this role was held.
         topics.data_version.state_version = role.term;
         for topic in topics.topic_config_table.values_mut() {
-            topic.perm &= config.permission | !perm::READ_WRITE;
+            topic.perm &= self.permission() | !perm::READ_WRITE;
             // Routes do not carry them, and the table has to fit one frame.
             topic.attributes.clear();
         }

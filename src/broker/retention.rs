@@ -102,7 +102,7 @@ impl Broker {
                 let state = &self.machine.view().state;
                 (state.anchors.clone(), state.trimmed)
             };
-            let index = match choose_trim(&self.config, &anchors, &census, asked, local_hour) {
+            let index = match choose_trim(&self.settings(), &anchors, &census, asked, local_hour) {
                 Some(Trim::Expired(index)) => index,
                 // The space of the last trim may not have come back yet.
                 Some(Trim::Forced(_))

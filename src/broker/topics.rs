@@ -263,7 +263,7 @@ impl Broker {
     pub(super) fn default_template(&self) -> Option<TopicSettings> {
         let all = perm::READ_WRITE | perm::INHERIT;
         let template = || TopicSettings::plain(self.config.default_queue_count, all);
-        self.config.auto_create_topics.then(template)
+        self.settings().auto_create_topics.then(template)
     }
 
     /// Brings the broker's own topics in line with the settings. They go through the log like

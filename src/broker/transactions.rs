@@ -30,7 +30,7 @@ const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(1);
 /// So many of the largest messages still fit what a connection may leave unread.
 const CONCURRENT_CHECKS: usize = 8;
 
-fn not_open() -> Refusal {
+pub fn not_open() -> Refusal {
     let remark =
         "no transaction is open at that offset: it has been decided or given up, or never began";
     Refusal::new(response::ILLEGAL_OPERATION, remark)
@@ -42,7 +42,7 @@ impl Broker {
         list: &str,
         connection: &Arc<Connection>,
     ) -> Result<Stay, Refusal> {
-        if self.config.reject_transactions {
+        if self.settings().reject_transactions {
             return Err(forbidden(
                 "this broker takes no transactional messages (rejectTransactionMessage)",
             ));
@@ -198,7 +198,9 @@ impl Broker {
                 .for_each_concurrent(CONCURRENT_CHECKS, |at| {
                     let (id, half, producer) = &checks[at];
                     async move {
-                        if let Err(refusal) = broker.check(*id, half, producer, deadline).await {
+                        if let Some(producer) = broker.producer_to_ask(*id, half, producer).await
+                            && let Err(refusal) = broker.check(*id, half, &producer, deadline).await
+                        {
                             tracing::debug!("did not check the transaction at {id}: {refusal}");
                         }
                     }
@@ -213,7 +215,7 @@ impl Broker {
     /// A check counts only if there was a producer to ask. With none, the message is kept as long
     /// as a plain one would be.
     fn is_hopeless(&self, half: &Half, now_millis: i64) -> bool {
-        let config = &self.config;
+        let config = self.settings();
         let patience = config
             .check_interval
             .saturating_mul(config.max_checks)

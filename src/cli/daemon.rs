@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::{notice, print, signals};
-use crate::config::{BrokerConfig, Loaded, NamesrvConfig};
-use crate::{namesrv, server};
+use crate::config::{BrokerConfig, Loaded, NamesrvConfig, as_lines};
+use crate::{access, namesrv, server};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -40,6 +40,7 @@ pub async fn namesrv(args: NamesrvArgs) -> anyhow::Result<()> {
         None => NamesrvConfig::default(),
     };
     if args.check {
+        access::check_file(&config.access).await?;
         return print_settings(&config.effective());
     }
     namesrv::run(config, signals::listen()?.asked).await
@@ -48,6 +49,7 @@ pub async fn namesrv(args: NamesrvArgs) -> anyhow::Result<()> {
 pub async fn broker(args: BrokerArgs) -> anyhow::Result<()> {
     let config = show_warnings(BrokerConfig::load(&args.config)?);
     if args.check {
+        access::check_file(&config.access).await?;
         return print_settings(&config.effective());
     }
     server::run_broker(config, None, signals::listen()?).await
@@ -61,8 +63,5 @@ pub fn show_warnings<T>(loaded: Loaded<T>) -> T {
 }
 
 fn print_settings(settings: &[(&str, String)]) -> anyhow::Result<()> {
-    let lines = settings
-        .iter()
-        .map(|(key, value)| format!("{key}={value}\n"));
-    print(&lines.collect::<String>())
+    print(&as_lines(settings))
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::access::AccessConfig;
 use super::address::Address;
 use super::address::{self, ALL_INTERFACES, Addresses, Host, Ip};
 use super::classic::ClassicConfig;
@@ -173,6 +174,7 @@ settings! {
         trace_topic_name: String = "msgTraceTopicName", Name, "RMQ_SYS_TRACE_TOPIC".to_owned();
     }
     given mode: Mode;
+    nested access: AccessConfig;
 }
 
 impl BrokerConfig {

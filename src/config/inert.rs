@@ -34,6 +34,10 @@ const REASONS: &[(&str, &[&str])] = &[
         "asyncLearner", "haMaxTimeSlaveNotCatchup", "enableRemoteEscape",
     ]),
     ("due messages are always delivered in batches", &["enableScheduleAsyncDeliver"]),
+    ("nodes prove themselves with certificates; see peerTlsMode", &["innerClientAuthenticationCredentials"]),
+    ("aclEnable=true keeps the accounts of plain_acl.yml working beside the users", &["migrateAuthFromV1Enabled"]),
+    ("no request is exempt from access control", &["authenticationWhitelist", "authorizationWhitelist"]),
+    ("a request can change only a few listed keys, and no path", &["configBlackList"]),
     ("a stop is always graceful; see shutdownGraceMillis", &["enableShutdownGracefully", "shutdownWaitTimeSeconds"]),
 ];
 

@@ -27,7 +27,7 @@ struct Unsupported {
 
 #[derive(Clone, Copy)]
 enum Reason {
-    AccessControl,
+    HiddenTopics,
     Tls,
     Controller,
     MasterSlave,
@@ -37,13 +37,12 @@ enum Reason {
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[Unsupported] = {
-    use Reason::{AccessControl, Controller, MasterSlave, OtherStorage, SlaveOption, Tls};
+    use Reason::{HiddenTopics, Controller, MasterSlave, OtherStorage, SlaveOption, Tls};
     const fn rule(reason: Reason, harmless: &'static [&str], keys: &'static [&str]) -> Unsupported {
         Unsupported { keys, harmless, reason }
     }
     &[
-        rule(AccessControl, &["false"], &["aclEnable", "authenticationEnabled", "authorizationEnabled"]),
-        rule(AccessControl, &["true"], &["enableAllTopicList", "enableTopicList"]),
+        rule(HiddenTopics, &["true"], &["enableAllTopicList", "enableTopicList"]),
         rule(Tls, &["false"], &["useTLS", "tls.enable", "tls.server.authClient", "tls.client.authServer"]),
         rule(Tls, &["disabled", "permissive"], &["tls.server.mode"]),
         rule(Tls, &["none"], &["tls.server.need.client.auth"]),
@@ -72,7 +71,10 @@ impl Unsupported {
     fn refusal(&self) -> String {
         const USE_RAFT: &str = "to replicate, set enableDLegerCommitLog=true, dLegerGroup, dLegerPeers and dLegerSelfId on each broker";
         let (feature, remedy) = match self.reason {
-            Reason::AccessControl => ("access control", "to serve every client that can connect"),
+            Reason::HiddenTopics => (
+                "hiding the list of topics from everyone",
+                "to show it, to admins alone under aclEnable",
+            ),
             Reason::Tls => ("TLS", "to run unencrypted"),
             Reason::Controller => ("controller mode", "to go without it"),
             Reason::MasterSlave => (

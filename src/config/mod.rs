@@ -8,6 +8,7 @@
 //! take the entries they know from a `Reader`, and `leftovers` judges the rest. To add a key, add
 //! a row to its table.
 
+mod access;
 mod address;
 mod broker;
 mod classic;
@@ -19,12 +20,18 @@ mod namesrv;
 mod path;
 mod raft;
 mod reader;
+mod remote;
 mod report;
+mod secret;
 mod syntax;
 mod table;
 
+pub use access::AccessConfig;
 pub use broker::{BrokerConfig, FlushMode, Mode};
 pub use classic::{ClassicConfig, ClassicRole};
 pub use namesrv::NamesrvConfig;
 pub use raft::{Peer, RaftConfig};
+pub use remote::{BadChange, as_lines};
 pub use report::Loaded;
+pub use secret::Secret;
+pub use syntax::read_text;

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::access::AccessConfig;
 use super::address::{ALL_INTERFACES, Ip};
 use super::kinds::{FLAG, MILLIS, Number};
 use super::leftovers::{self, Role};
@@ -22,6 +23,7 @@ settings! {
         /// How often brokers that have gone silent are looked for.
         scan_interval: Duration = "scanNotActiveBrokerInterval", MILLIS, Duration::from_secs(5);
     }
+    nested access: AccessConfig;
 }
 
 impl NamesrvConfig {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
 
+use super::guard::Guard;
 use super::kv::KvStore;
 use super::routes::{Registration, RouteTable};
 use crate::protocol::body::{
@@ -23,11 +24,15 @@ type Outcome = Result<Command, Refusal>;
 pub struct NameServer {
     routes: RwLock<RouteTable>,
     kv: KvStore,
-    order_message_enable: bool,
+    guard: Guard,
 }
 
 impl Handler for NameServer {
     async fn handle(self: &Arc<Self>, request: Command, reply: Reply) {
+        let from = reply.connection().peer_addr().ip();
+        if let Some(response) = self.guard.intercept(&request, from) {
+            return reply.send(response);
+        }
         let outcome = self.answer(&request, reply.connection().id()).await;
         reply.send(outcome.unwrap_or_else(Command::from));
     }
@@ -38,11 +43,11 @@ impl Handler for NameServer {
 }
 
 impl NameServer {
-    pub fn new(kv: KvStore, order_message_enable: bool) -> Self {
+    pub fn new(kv: KvStore, guard: Guard) -> Self {
         Self {
             routes: RwLock::default(),
             kv,
-            order_message_enable,
+            guard,
         }
     }
 
@@ -119,8 +124,8 @@ impl NameServer {
     }
 
     fn route(&self, topic: &str) -> Outcome {
-        let order = self
-            .order_message_enable
+        let is_ordered = self.guard.settings.read().order_message_enable;
+        let order = is_ordered
             .then(|| self.kv.get(ORDER_TOPIC_CONFIG, topic))
             .flatten();
         let mut route = self

@@ -3,6 +3,7 @@
 //! Name servers never talk to each other. Routes live in memory and brokers renew them; only the
 //! key-value settings are on disk.
 
+mod guard;
 mod handler;
 mod kv;
 mod routes;
@@ -14,6 +15,7 @@ use anyhow::Context;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use self::guard::Guard;
 use self::handler::NameServer;
 use self::kv::KvStore;
 use crate::config::NamesrvConfig;
@@ -21,6 +23,7 @@ use crate::remoting::{self, ServerOptions};
 
 /// Serves until `shutdown`.
 pub async fn run(config: NamesrvConfig, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let guard = Guard::start(&config).await?;
     let kv = KvStore::open(config.kv_config_path).await?;
     let addr = SocketAddr::new(config.bind_address, config.listen_port);
     let listener = TcpListener::bind(addr)
@@ -28,7 +31,7 @@ pub async fn run(config: NamesrvConfig, shutdown: CancellationToken) -> anyhow::
         .with_context(|| format!("the name server cannot listen on {addr}"))?;
     tracing::info!(%addr, "the name server is listening");
 
-    let server = Arc::new(NameServer::new(kv, config.order_message_enable));
+    let server = Arc::new(NameServer::new(kv, guard));
     let expire_brokers = async {
         loop {
             tokio::time::sleep(config.scan_interval).await;

@@ -13,6 +13,7 @@ pub mod json;
 pub mod message;
 pub mod perm;
 mod refusal;
+pub mod signature;
 pub mod sql;
 mod unsupported;
 

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::store::{index_keys, open_store, tend_store};
+use crate::access::Access;
 use crate::broker::{Broker, Parts, SlaveOffsets};
 use crate::config::{BrokerConfig, Mode};
 use crate::env::{Env, Fatal, OsDisk, SystemClock, TcpNet, blocking};
@@ -66,6 +67,7 @@ async fn run(
     hook: Option<Arc<dyn Hook>>,
     shutdown: Shutdown,
 ) -> anyhow::Result<()> {
+    let access = Access::start(&config.access).await?;
     let store_host = store_host(&config).await?;
     let Some(machine) = shutdown
         .asked
@@ -100,6 +102,7 @@ async fn run(
     );
     let dir = machine.dir().clone();
     let parts = Parts {
+        access,
         slave_offsets: blocking(move || SlaveOffsets::load(&dir)).await?,
         store_host,
         machine: machine.clone(),

@@ -80,6 +80,8 @@ impl State {
                 return self.parked.count_check(id, checks, next_millis);
             }
 
+            Operation::PutUser { name, user, serial } => return self.users.put(name, user, serial),
+
             Operation::Lock(claim) => return Ok(Done::Locked(self.locks.lock(claim))),
             Operation::Unlock(claim) => self.locks.unlock(claim),
             Operation::ExpireLocks { serial } => self.locks.expire(serial),

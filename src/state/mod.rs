@@ -27,6 +27,7 @@ mod rebuild;
 mod speculate;
 #[cfg(test)]
 pub mod tests;
+mod users;
 
 pub use anchor::{read_base, read_base_reaching, write_base};
 pub use checkpoint::{CheckpointPolicy, give_up_log_after};
@@ -43,3 +44,4 @@ pub use operation::{Done, Operation, Outcome, Refused, Write};
 pub use parked::{Half, Ticket, Wait};
 pub use progress::{OffsetCommit, Phase, Progress};
 pub use query::{Fetch, Fetched, TimeBoundary};
+pub use users::{Action, Resource, ResourceKind, Rule, User, Users};

@@ -12,7 +12,7 @@ use super::dedup::{DEDUPLICATE_ATTRIBUTE, Window};
 use super::light::{CELLS, LightQueues};
 use super::locks::Locks;
 use super::parked::Parked;
-use super::{Progress, Refused};
+use super::{Progress, Refused, Users};
 use crate::protocol::perm;
 use crate::store::log::Boundary;
 use crate::store::queue::QueueKey;
@@ -39,6 +39,7 @@ pub struct State {
     pub locks: Locks,
     pub parked: Parked,
     pub light: LightQueues,
+    pub users: Users,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

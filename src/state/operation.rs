@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, GroupSettings, OffsetCommit, Placement, Ticket, TopicSettings, Wait};
+use super::{Claim, GroupSettings, OffsetCommit, Placement, Ticket, TopicSettings, User, Wait};
 use crate::codec;
 use crate::protocol::message::Malformed;
 use crate::store::log::Position;
@@ -85,6 +85,12 @@ pub enum Operation {
         group: String,
         topic: String,
         forbidden: bool,
+    },
+    /// `None` deletes the user. Refused unless the users still have this `serial`.
+    PutUser {
+        name: String,
+        user: Option<Box<User>>,
+        serial: u64,
     },
 }
 

@@ -7,6 +7,7 @@
 pub mod common;
 mod support;
 
+mod access;
 mod admin;
 mod bad_frames;
 mod bad_requests;
@@ -31,12 +32,14 @@ mod offsets;
 mod overload;
 mod promotion;
 mod pulling;
+mod remote_settings;
 mod repair;
 mod replies;
 mod reset;
 mod retention;
 mod retries;
 mod routes;
+mod secrets;
 mod segments;
 mod sending;
 mod stats;
@@ -44,3 +47,4 @@ mod stopping;
 mod store;
 mod topics;
 mod transactions;
+mod users;

@@ -5,7 +5,10 @@ use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::str::FromStr;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::{Buf, BufMut};
+use ring::hmac;
 use serde_json::{Map, Value, json};
 
 use super::{DEADLINE, wait_for};
@@ -67,6 +70,17 @@ impl Request {
     pub fn binary(mut self) -> Self {
         self.binary = true;
         self
+    }
+
+    /// Covers the fields and the body as they are now.
+    pub fn signed(self, access_key: &str, secret_key: &str) -> Self {
+        let request = self.with("AccessKey", access_key);
+        let mut fields: Vec<_> = request.fields.iter().collect();
+        fields.sort_by_key(|&(key, _)| key);
+        let values: String = fields.iter().filter_map(|it| it.1.as_str()).collect();
+        let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret_key.as_bytes());
+        let signature = hmac::sign(&key, &[values.as_bytes(), &request.body].concat());
+        request.with("Signature", STANDARD.encode(signature))
     }
 
     pub fn to_frame(&self, opaque: i32) -> Vec<u8> {
@@ -216,6 +230,7 @@ pub struct Peer {
     /// Frames that came while another was awaited.
     pub unclaimed: Vec<Response>,
     last_opaque: i32,
+    keys: Option<(String, String)>,
 }
 
 impl Peer {
@@ -228,11 +243,21 @@ impl Peer {
             socket,
             unclaimed: Vec::new(),
             last_opaque: 0,
+            keys: None,
         })
+    }
+
+    /// Signs every request from here on.
+    pub fn signing_as(mut self, access_key: &str, secret_key: &str) -> Self {
+        self.keys = Some((access_key.into(), secret_key.into()));
+        self
     }
 
     /// Returns the opaque with which to `receive` the response.
     pub fn try_post(&mut self, request: &Request) -> io::Result<i32> {
+        let signed =
+            (self.keys.as_ref()).map(|(name, secret)| request.clone().signed(name, secret));
+        let request = signed.as_ref().unwrap_or(request);
         self.last_opaque += 1;
         self.socket.write_all(&request.to_frame(self.last_opaque))?;
         Ok(self.last_opaque)

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use self::header::SendHeader;
+pub(super) use self::header::SendHeader;
 use self::requests::{Kind, stored_properties, tidy_light_queues};
 pub(super) use self::requests::{check_length, number};
 use super::clients::Alias;
@@ -128,7 +128,7 @@ impl Broker {
     }
 
     pub(super) fn check_takes_messages(&self) -> Result<(), Refusal> {
-        if self.config.permission & perm::WRITE == 0 {
+        if self.permission() & perm::WRITE == 0 {
             return Err(forbidden(
                 "this broker takes no messages (brokerPermission)",
             ));

@@ -62,7 +62,7 @@ impl Broker {
     ) -> Result<TopicSettings, Refusal> {
         let because =
             |cause| Refusal::new(missing.code, format!("{}, and {cause}", missing.remark));
-        if !self.config.auto_create_topics {
+        if !self.settings().auto_create_topics {
             return Err(because("autoCreateTopicEnable is off"));
         }
         let image = self.machine.view();

@@ -64,6 +64,33 @@ async fn stored_encodings_are_fixed() {
     ];
     assert_eq!(hex(&codec::encode(&retention)), "08020902");
 
+    let rule = Rule {
+        fallback: false,
+        resource: Resource {
+            kind: Some(ResourceKind::Group),
+            name: name(),
+            is_prefix: true,
+        },
+        actions: vec![Action::All, Action::Pub, Action::Sub, Action::Get],
+        sources: vec![([10, 0, 0, 0].into(), 8)],
+        allows: true,
+    };
+    let user = User {
+        password: name().into(),
+        admin: false,
+        enabled: true,
+        rules: vec![rule],
+    };
+    let put_user = Operation::PutUser {
+        name: name(),
+        user: Some(user.into()),
+        serial: 0,
+    };
+    assert_eq!(
+        hex(&codec::encode(&put_user)),
+        "15014e01014e000101000101014e01040001020301000a000000080100"
+    );
+
     let (id, due_millis) = (Position(5), 6);
     let holder = Holder {
         client_id: name(),
@@ -131,6 +158,7 @@ async fn stored_encodings_are_fixed() {
         .into(),
         send("N", 1, &["m"]),
         Operation::Anchor { millis: 1 }.into(),
+        put_user.into(),
     ]);
     writes.extend(kinds.map(|operation| Write {
         operation,

@@ -1,5 +1,6 @@
 //! Brokers to test, and what to say to them.
 
+pub mod accounts;
 pub mod command;
 pub mod files;
 pub mod group;
