@@ -46,6 +46,7 @@ var scenarios = []struct {
 	{"kinds", "permissions", permissions},
 	{"kinds", "namespaces", namespaces},
 	{"restricted", "no-transactions", noTransactions},
+	{"access", "accounts", accounts},
 	{"failover", "failover-pending", failoverPending},
 }
 

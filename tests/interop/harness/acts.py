@@ -2,13 +2,13 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from harness import client, cluster, sandbox, tools
+from harness import access, client, cluster, sandbox, tools
 from harness.examples import Example
 from harness.program import Program
 from harness.stagehand import QUEUES, Stagehand
@@ -25,6 +25,8 @@ class Act:
     together: bool = True
     """All at once, in one process for each client. Otherwise in turn, in a process each."""
     creates_topics: bool = True
+    prepare: Callable[[System, list[str], Path], System] = lambda system, _topics, _home: system
+    """Adapts the system to the scenarios' topics, with a directory for its files."""
 
 
 # The scenarios know these times and limits.
@@ -54,6 +56,7 @@ ACTS = {
     "kinds": Act(EVERY_KIND),
     # SQL filters and recall are off by default.
     "restricted": Act({"rejectTransactionMessage": "true"}),
+    access.ACT: Act(EVERY_KIND | {"messageDelayLevel": "1s"}, prepare=access.protect),
     # One kill serves all, so a transaction stays open for as long as the slowest takes to be ready.
     "failover": Act(EVERY_KIND | {"transactionCheckMax": "1000"}),
 }
@@ -76,10 +79,12 @@ def topic_prefix(program: Program | Example) -> str:
 
 def perform(system: System, name: str, scenarios: list[Scenario]) -> None:
     """Runs scenarios of one act on a fresh cluster. If any fails, keeps the logs and raises."""
-    act = ACTS[name]
+    act, topics = ACTS[name], [scenario.topic for scenario in scenarios]
     with (
         sandbox.scratch(tools.OUTPUT) as logs,
-        cluster.running(system.with_settings(act.settings), logs) as group,
+        cluster.running(
+            act.prepare(system.with_settings(act.settings), topics, logs), logs
+        ) as group,
     ):
         group.warm_up()
         print(f"{name}: {len(scenarios)} scenarios against {system.name}", flush=True)

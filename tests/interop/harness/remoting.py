@@ -1,5 +1,7 @@
 """The few remoting requests that set up a cluster and inspect it."""
 
+import base64
+import hmac
 import json
 import socket
 import struct
@@ -21,6 +23,10 @@ RESET_OFFSET = 222
 # From this version on, a name server answers route requests in standard JSON.
 VERSION_4_9_4 = 401
 
+# The admin of the act `access`. Without access control, a server ignores signatures.
+ACCESS_KEY = "runner"
+SECRET_KEY = "runner-secret"
+
 
 class Refused(OSError):
     """The server answered with a code other than success."""
@@ -40,7 +46,7 @@ def call(port: int, code: int, body: bytes = b"", /, **fields: str | int) -> Rep
         "version": VERSION_4_9_4,
         "opaque": 1,
         "flag": 0,
-        "extFields": {key: str(value) for key, value in fields.items()},
+        "extFields": _signed({key: str(value) for key, value in fields.items()}, body),
     }
     encoded = json.dumps(request).encode()
     with socket.create_connection(("127.0.0.1", port), timeout=10) as connection:
@@ -57,3 +63,10 @@ def call(port: int, code: int, body: bytes = b"", /, **fields: str | int) -> Rep
         remark = header.get("remark")
         raise Refused(f"port {port} answered request {code} with {header['code']}, {remark!r}")
     return Reply(header.get("extFields") or {}, frame[body_start:])
+
+
+def _signed(fields: dict[str, str], body: bytes) -> dict[str, str]:
+    fields = fields | {"AccessKey": ACCESS_KEY}
+    content = "".join(value for _, value in sorted(fields.items())).encode() + body
+    signature = hmac.digest(SECRET_KEY.encode(), content, "sha1")
+    return fields | {"Signature": base64.b64encode(signature).decode()}

@@ -21,6 +21,7 @@ final class Main {
     private static final String STANDBY = "standby";
     private static final String KINDS = "kinds";
     private static final String RESTRICTED = "restricted";
+    private static final String ACCESS = "access";
     private static final String FAILOVER = "failover";
 
     /** No fewer than the failover act has, since those wait for each other. */
@@ -79,6 +80,7 @@ final class Main {
             new Scenario(KINDS, "namespaces", Access::namespaces),
             new Scenario(RESTRICTED, "no-transactions", Transactions::rejected),
             new Scenario(RESTRICTED, "no-sql", Filters::switchedOff),
+            new Scenario(ACCESS, "accounts", Signatures::accounts),
             new Scenario(FAILOVER, "failover-order", Ordering::failover),
             new Scenario(FAILOVER, "failover-delays", Delays::failover),
             new Scenario(FAILOVER, "failover-transactions", Transactions::failover),
@@ -88,6 +90,9 @@ final class Main {
             int firstKind = all.stream().map(Scenario::act).toList().indexOf(KINDS);
             all.add(firstKind, new Scenario(KINDS, "recall", Recall::run));
             all.add(new Scenario(RESTRICTED, "no-recall", Recall::switchedOff));
+        }
+        if (Signatures.usersAreInClient()) {
+            all.add(new Scenario(ACCESS, "users", Signatures::users));
         }
         return all;
     }
@@ -100,7 +105,7 @@ final class Main {
         List<String> names = List.of(args).subList(2, args.length);
         List<Scenario> chosen = scenarios().stream().filter(scenario -> names.contains(scenario.name())).toList();
         Runner.runAndExit(() -> {
-            if (!List.of(SOLO, STANDBY).contains(chosen.get(0).act())) {
+            if (!List.of(SOLO, STANDBY, ACCESS).contains(chosen.get(0).act())) {
                 prepareForCompany(stage(chosen.get(0), args));
             }
             ExecutorService pool = Executors.newFixedThreadPool(AT_ONCE);
