@@ -375,8 +375,7 @@ fn an_unsupported_protection_is_refused_unless_it_is_off() {
             "enableTopicList=False",
             "topics from everyone is unsupported",
         ),
-        ("tls.server.mode=enforcing", "TLS is unsupported"),
-        ("tls.server.certPath=/cert.pem", "TLS is unsupported"),
+        ("tls.config.file=/tls.properties", "unsupported"),
         (
             "enableControllerMode=true",
             "enableDLegerCommitLog=true, dLegerGroup, dLegerPeers",
@@ -389,6 +388,36 @@ fn an_unsupported_protection_is_refused_unless_it_is_off() {
         .sets("enableDLegerCommitLog=false");
     let secret = broker("tls.server.keyPassword=hunter2");
     assert!(!secret.refuses("1:", "TLS").findings.contains("hunter2"));
+}
+
+#[test]
+fn tls_that_is_asked_for_needs_its_files() {
+    assert_each_refused(&[
+        ("tls.server.mode=enforcing", "needs tls.server.certPath and"),
+        (
+            "tls.server.need.client.auth=require",
+            "tls.server.trustCertPath",
+        ),
+        ("useTLS=true", "needs tls.client.trustCertPath"),
+        ("peerTlsMode=permissive", "needs peerTlsCertPath and"),
+        (
+            "peerTlsKeyPath=-----BEGIN PRIVATE KEY-----",
+            "not its contents",
+        ),
+    ]);
+    broker("tls.server.certPath=/c").refuses("tls.server.mode", "needs tls.server.keyPath");
+    broker("peerTlsCertPath=/c").refuses("peerTlsMode", "needs peerTlsKeyPath and");
+    broker("tls.server.mode=permissive")
+        .warns("1: tls.server.mode", "inert")
+        .sets("tls.server.mode=disabled");
+    let files = "tls.server.certPath=/c\ntls.server.keyPath=/k\ntls.server.trustCertPath=/t";
+    broker(format!("{files}\ntls.server.need.client.auth=REQUIRE"))
+        .warns("4: tls.server.need.client.auth", "need no certificate")
+        .sets("tls.server.mode=permissive");
+    broker(format!(
+        "{files}\ntls.server.mode=enforcing\ntls.server.mode=permissive"
+    ))
+    .refuses("5: tls.server.mode", "switches off");
 }
 
 #[test]

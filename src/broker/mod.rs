@@ -11,6 +11,7 @@ mod clock;
 mod cold;
 mod committer;
 mod consumers;
+mod crowding;
 mod fetching;
 mod filters;
 mod groups;
@@ -70,6 +71,7 @@ use crate::hook::Hook;
 use crate::protocol::codes::{request, response};
 use crate::protocol::message::{Malformed, record};
 use crate::protocol::{Command, Refusal};
+use crate::remoting::tls::Connector;
 use crate::remoting::{Connection, ConnectionId, Handler, Reply};
 use crate::replication::{Batcher, BatcherOptions, Census, Replicator, Role, WriteError};
 use crate::state::{KeyIndex, Machine, Refused};
@@ -84,6 +86,7 @@ type Handled = Result<Command, Refusal>;
 
 /// What a broker works with.
 pub struct Parts {
+    pub namesrv_tls: Option<Connector>,
     pub access: Arc<Access>,
     pub slave_offsets: SlaveOffsets,
     pub store_host: SocketAddr,
@@ -136,6 +139,7 @@ impl Broker {
     /// Background work ends when `stopping` is cancelled.
     pub fn start(config: BrokerConfig, parts: Parts, stopping: CancellationToken) -> Arc<Self> {
         let Parts {
+            namesrv_tls,
             access,
             slave_offsets,
             store_host,
@@ -180,7 +184,7 @@ impl Broker {
             group_time: GroupTime::default(),
             copies: Semaphore::new(MAX_CONCURRENT_COPIES),
             stats: Stats::default(),
-            registrar: Registrar::new(&config.namesrv_addrs),
+            registrar: Registrar::new(&config.namesrv_addrs, namesrv_tls),
             pulls: pull::Limits::new(&config),
             lookups: Lookups::new(keys),
             lanes: Lanes::new(&config),

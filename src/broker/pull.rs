@@ -256,7 +256,7 @@ impl Broker {
                 return Ok(moved(bounds.start, &bounds));
             }
             if offset < bounds.end {
-                let fetched = self.fetch_for(
+                let fetched = self.fetch_in_turn(
                     &pull.group,
                     Fetch {
                         reach: Reach::Memory,
@@ -266,9 +266,12 @@ impl Broker {
                         max_count: pull.max_count,
                         max_bytes: pull.max_bytes,
                     },
+                    connection,
                 );
                 let fetched = match fetched.await {
-                    Ok(fetched) => fetched,
+                    Ok(Some(fetched)) => fetched,
+                    Ok(None) if connection.is_closed() => return Err(busy("the reader is gone")),
+                    Ok(None) => continue,
                     // Retention took the messages while they were being read.
                     Err(_) if find(&self.machine.view())?.bounds.start > offset => continue,
                     Err(Unfetched::Unreadable(error)) => return Err(unreadable(error)),

@@ -17,7 +17,8 @@ use crate::config::Mode;
 use crate::protocol::body::{LEADER_ID, RegisterBrokerBody};
 use crate::protocol::codes::request;
 use crate::protocol::{Command, json, perm};
-use crate::remoting::Client;
+use crate::remoting::tls::Connector;
+use crate::remoting::{Client, ClientOptions};
 use crate::replication::{Role, Standing};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -37,11 +38,16 @@ pub struct Registrar {
     advert: watch::Sender<Option<Advert>>,
     /// Each name server, and the metadata version of the last attempt to register with it.
     servers: Vec<(String, watch::Sender<u64>)>,
+    options: ClientOptions,
 }
 
 impl Registrar {
-    pub fn new(addrs: &[String]) -> Self {
+    pub fn new(addrs: &[String], tls: Option<Connector>) -> Self {
         Self {
+            options: ClientOptions {
+                tls,
+                credentials: None,
+            },
             advert: watch::Sender::new(None),
             servers: addrs
                 .iter()
@@ -188,10 +194,10 @@ impl Broker {
                     }
                     let connected: &Client = client.insert(connected);
                     tokio::select! {
-                                            _ = adverts.changed() => {}
-                                            () = connected.closed() => sleep(RETRY_PAUSE).await,
-                    () = self.lacks_master() => {}
-                                        }
+                        _ = adverts.changed() => {}
+                        () = connected.closed() => sleep(RETRY_PAUSE).await,
+                        () = self.lacks_master() => {}
+                    }
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut failing, true) {
@@ -223,7 +229,7 @@ impl Broker {
     ) -> anyhow::Result<Client> {
         let client = match kept {
             Some(client) if !client.is_closed() => client,
-            _ => Client::connect(addr, CONNECT_TIMEOUT).await?,
+            _ => Client::connect_with(addr, CONNECT_TIMEOUT, &self.registrar.options).await?,
         };
         let response = client.call(request, self.config.register_timeout).await?;
         if let Some(ha_addr) = response

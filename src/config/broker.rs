@@ -11,11 +11,13 @@ use super::classic::ClassicConfig;
 use super::kinds::{Choice, FLAG, INT_MAX, Kind, MILLIS, MILLIS_OR_ZERO, Name, Number, SECONDS};
 use super::kinds::{DelayLevels, Hours, HoursOfDay, OrEmpty};
 use super::leftovers::{self, Role};
+use super::limits::LimitsConfig;
 use super::path::{LocalPath, LocalPaths, under_home};
 use super::raft::{self, RaftConfig};
 use super::reader::Reader;
 use super::report::{Faults, Loaded};
 use super::table::settings;
+use super::tls::TlsConfig;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -127,8 +129,6 @@ settings! {
         max_queued_sends: usize = "sendThreadPoolQueueCapacity", Number(1, 10_000_000), 100_000;
         max_open_pulls: usize = "pullThreadPoolQueueCapacity", Number(1, 10_000_000), 100_000;
 
-        connection_idle: Duration =
-            "serverChannelMaxIdleTimeSeconds", SECONDS, Duration::from_secs(120);
         /// How long a client stays in its groups without a heartbeat.
         client_expiry: Duration = "channelExpiredTimeout", MILLIS, Duration::from_secs(120);
         notify_consumer_changes: bool = "notifyConsumerIdsChangedEnable", FLAG, true;
@@ -175,6 +175,8 @@ settings! {
     }
     given mode: Mode;
     nested access: AccessConfig;
+    nested tls: TlsConfig;
+    nested limits: LimitsConfig;
 }
 
 impl BrokerConfig {
@@ -209,6 +211,9 @@ impl BrokerConfig {
             }
         };
         config.check_storage(&mut file);
+        if config.access.is_on() && role != Role::SingleBroker {
+            (config.tls).require_closed(&mut file, "the port for other nodes");
+        }
         leftovers::judge(&mut file, role);
         file.report.finish(config)
     }

@@ -33,6 +33,9 @@ const REASONS: &[(&str, &[&str])] = &[
     ("it belongs to controller mode or to slaves that act as masters; Raft takes their place", &[
         "asyncLearner", "haMaxTimeSlaveNotCatchup", "enableRemoteEscape",
     ]),
+    ("certificates are always verified, and none is made up; tls.server.need.client.auth asks for clients'", &[
+        "tls.server.authClient", "tls.client.authServer", "tls.test.mode.enable",
+    ]),
     ("due messages are always delivered in batches", &["enableScheduleAsyncDeliver"]),
     ("nodes prove themselves with certificates; see peerTlsMode", &["innerClientAuthenticationCredentials"]),
     ("aclEnable=true keeps the accounts of plain_acl.yml working beside the users", &["migrateAuthFromV1Enabled"]),

@@ -28,7 +28,8 @@ struct Unsupported {
 #[derive(Clone, Copy)]
 enum Reason {
     HiddenTopics,
-    Tls,
+    Password,
+    TlsFile,
     Controller,
     MasterSlave,
     SlaveOption,
@@ -37,20 +38,14 @@ enum Reason {
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[Unsupported] = {
-    use Reason::{HiddenTopics, Controller, MasterSlave, OtherStorage, SlaveOption, Tls};
+    use Reason::{HiddenTopics, Controller, MasterSlave, OtherStorage, Password, SlaveOption, TlsFile};
     const fn rule(reason: Reason, harmless: &'static [&str], keys: &'static [&str]) -> Unsupported {
         Unsupported { keys, harmless, reason }
     }
     &[
         rule(HiddenTopics, &["true"], &["enableAllTopicList", "enableTopicList"]),
-        rule(Tls, &["false"], &["useTLS", "tls.enable", "tls.server.authClient", "tls.client.authServer"]),
-        rule(Tls, &["disabled", "permissive"], &["tls.server.mode"]),
-        rule(Tls, &["none"], &["tls.server.need.client.auth"]),
-        rule(Tls, &[""], &[
-            "tls.config.file",
-            "tls.server.certPath", "tls.server.keyPath", "tls.server.keyPassword", "tls.server.trustCertPath",
-            "tls.client.certPath", "tls.client.keyPath", "tls.client.keyPassword", "tls.client.trustCertPath",
-        ]),
+        rule(Password, &[""], &["tls.server.keyPassword", "tls.client.keyPassword"]),
+        rule(TlsFile, &[""], &["tls.config.file"]),
         rule(Controller, &["false"], &["enableControllerMode", "enableControllerInNamesrv"]),
         rule(MasterSlave, &[""], &["brokerRole"]),
         rule(MasterSlave, &["0", "-1"], &["brokerId"]),
@@ -75,7 +70,8 @@ impl Unsupported {
                 "hiding the list of topics from everyone",
                 "to show it, to admins alone under aclEnable",
             ),
-            Reason::Tls => ("TLS", "to run unencrypted"),
+            Reason::Password => ("an encrypted TLS key", "once the key is decrypted"),
+            Reason::TlsFile => ("a file of TLS settings", "once its lines are in this one"),
             Reason::Controller => ("controller mode", "to go without it"),
             Reason::MasterSlave => (
                 "master-slave replication without brokerRole",

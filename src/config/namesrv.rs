@@ -8,10 +8,12 @@ use super::access::AccessConfig;
 use super::address::{ALL_INTERFACES, Ip};
 use super::kinds::{FLAG, MILLIS, Number};
 use super::leftovers::{self, Role};
+use super::limits::LimitsConfig;
 use super::path::{LocalPath, under_home};
 use super::reader::Reader;
 use super::report::{Faults, Loaded};
 use super::table::settings;
+use super::tls::TlsConfig;
 
 settings! {
     pub struct NamesrvConfig {
@@ -24,12 +26,17 @@ settings! {
         scan_interval: Duration = "scanNotActiveBrokerInterval", MILLIS, Duration::from_secs(5);
     }
     nested access: AccessConfig;
+    nested tls: TlsConfig;
+    nested limits: LimitsConfig;
 }
 
 impl NamesrvConfig {
     pub fn load(path: &Path) -> Result<Loaded<Self>, Faults> {
         let mut file = Reader::open(path)?;
         let config = Self::read(&mut file);
+        if config.access.is_on() {
+            (config.tls).require_closed(&mut file, "broker registration");
+        }
         leftovers::judge(&mut file, Role::NameServer);
         file.report.finish(config)
     }

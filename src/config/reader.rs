@@ -90,7 +90,7 @@ impl Reader {
 /// line that would switch a protection off again.
 fn report_duplicate(earlier: &Entry, later: &Entry, report: &mut Report) {
     let is_on = |entry: &Entry| {
-        ["true", "SYNC_FLUSH"]
+        ["true", "SYNC_FLUSH", "enforcing", "require"]
             .iter()
             .any(|on| entry.value.eq_ignore_ascii_case(on))
     };

@@ -24,6 +24,7 @@ use crate::remoting::{self, ServerOptions};
 /// Serves until `shutdown`.
 pub async fn run(config: NamesrvConfig, shutdown: CancellationToken) -> anyhow::Result<()> {
     let guard = Guard::start(&config).await?;
+    let options = ServerOptions::for_name_server(&config.limits, &config.tls).await?;
     let kv = KvStore::open(config.kv_config_path).await?;
     let addr = SocketAddr::new(config.bind_address, config.listen_port);
     let listener = TcpListener::bind(addr)
@@ -39,7 +40,7 @@ pub async fn run(config: NamesrvConfig, shutdown: CancellationToken) -> anyhow::
         }
     };
     tokio::select! {
-        () = remoting::serve(vec![listener], Arc::clone(&server), ServerOptions::default(), shutdown) => Ok(()),
+        () = remoting::serve(vec![listener], Arc::clone(&server), options, shutdown) => Ok(()),
         never = expire_brokers => never,
     }
 }

@@ -7,23 +7,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::budget::{Budget, STEP_BYTES, Share, Turn};
 use super::calls::Calls;
 use super::outbox::{Outbox, OversizedFrame};
-use super::reader::FrameReader;
+use super::socket::{self, ReadHalf, Socket, WriteHalf};
 use crate::protocol::Command;
 
 /// With this much unsent, no more requests are read.
 const HIGH_WATER_BYTES: usize = 1 << 20;
-/// Requests already accepted can still add their responses. At this much the peer is dropped.
-const MAX_UNSENT_BYTES: usize = 128 << 20;
 /// With this many requests unanswered, no more are read.
 pub(super) const MAX_UNANSWERED: usize = 65_536;
 
@@ -49,6 +47,7 @@ pub struct Connection {
     id: ConnectionId,
     peer_addr: SocketAddr,
     flow: Mutex<Flow>,
+    budget: Arc<Budget>,
     pub(super) calls: Calls,
     /// Wakes the writer.
     frames_queued: Notify,
@@ -58,12 +57,15 @@ pub struct Connection {
     reading_ended: CancellationToken,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Flow {
     /// Frames that the writer has yet to take.
     outbound: Outbox,
     /// Those, and what the writer has taken but the kernel has not.
     unsent_bytes: usize,
+    /// Those, and the rest of what the writer has taken, which is freed as a whole.
+    held_bytes: usize,
+    share: Share,
     /// Live [`super::Reply`] values.
     unanswered: usize,
     closed: bool,
@@ -73,27 +75,37 @@ impl Connection {
     /// Starts the writer, which gives up on a peer that takes nothing for `stall_timeout`.
     /// Dropping the guard closes the connection.
     pub(super) fn open(
-        socket: TcpStream,
+        socket: Socket,
         stall_timeout: Duration,
-    ) -> io::Result<(Arc<Self>, FrameReader, DropGuard)> {
-        socket.set_nodelay(true)?;
-        let peer_addr = socket.peer_addr()?;
+        budget: &Arc<Budget>,
+    ) -> io::Result<(Arc<Self>, ReadHalf, DropGuard)> {
+        socket::tcp(&socket).set_nodelay(true)?;
+        let peer_addr = socket::tcp(&socket).peer_addr()?;
         let closed = CancellationToken::new();
+        let flow = Flow {
+            outbound: Outbox::default(),
+            unsent_bytes: 0,
+            held_bytes: 0,
+            share: budget.share(closed.clone()),
+            unanswered: 0,
+            closed: false,
+        };
         let connection = Arc::new(Self {
             id: ConnectionId::next(),
             // A dual-stack listener reports IPv4 peers as mapped IPv6 addresses.
             peer_addr: SocketAddr::new(peer_addr.ip().to_canonical(), peer_addr.port()),
-            flow: Mutex::default(),
+            flow: Mutex::new(flow),
+            budget: budget.clone(),
             calls: Calls::default(),
             frames_queued: Notify::new(),
             flow_eased: Notify::new(),
             reading_ended: closed.child_token(),
             closed,
         });
-        let (read_half, write_half) = socket.into_split();
+        let (read_half, write_half) = socket::split(socket);
         tokio::spawn(Arc::clone(&connection).run_writer(write_half, stall_timeout));
         let guard = connection.closed.clone().drop_guard();
-        Ok((connection, FrameReader::new(read_half), guard))
+        Ok((connection, read_half, guard))
     }
 
     pub fn id(&self) -> ConnectionId {
@@ -130,11 +142,22 @@ impl Connection {
     /// Resolves when little is waiting to be sent, or the connection is closed. Await it before
     /// building a large response.
     pub async fn writable(&self) {
-        self.wait_until(|flow| flow.unsent_bytes < HIGH_WATER_BYTES)
-            .await;
+        self.wait_until(Flow::is_writable).await;
     }
 
-    pub(super) fn is_closed(&self) -> bool {
+    /// Whether so much waits for the server's clients that a large response should take its turn.
+    pub fn is_crowded(&self) -> bool {
+        self.budget.is_crowded()
+    }
+
+    /// That turn, which lasts until it is dropped. `None` if by then the connection is closed, or
+    /// is not [`Self::writable`].
+    pub async fn turn(&self) -> Option<Turn<'_>> {
+        let turn = self.closed.run_until_cancelled(self.budget.room()).await?;
+        self.flow.lock().is_writable().then_some(turn)
+    }
+
+    pub fn is_closed(&self) -> bool {
         self.closed.is_cancelled()
     }
 
@@ -145,10 +168,12 @@ impl Connection {
 
     /// Resolves when another request may be read.
     pub(super) async fn has_room(&self) {
-        self.wait_until(|flow| {
-            flow.unsent_bytes < HIGH_WATER_BYTES && flow.unanswered < MAX_UNANSWERED
-        })
-        .await;
+        self.wait_until(Flow::has_room).await;
+    }
+
+    pub(super) fn has_room_now(&self) -> bool {
+        let flow = self.flow.lock();
+        flow.closed || flow.has_room()
     }
 
     /// Resolves when every request is answered and every answer is with the kernel.
@@ -181,17 +206,16 @@ impl Connection {
             return Ok(());
         }
         let was_empty = flow.outbound.is_empty();
-        flow.unsent_bytes += flow.outbound.push(command)?;
-        let overflowed = flow.unsent_bytes > MAX_UNSENT_BYTES;
-        flow.closed = overflowed;
+        let frame_bytes = flow.outbound.push(command)?;
+        flow.unsent_bytes += frame_bytes;
+        let held_bytes = flow.held_bytes + frame_bytes;
+        flow.hold(held_bytes);
+        if flow.share.is_evicted() {
+            // At once: the writer may be behind many more tasks that each add a response.
+            flow.discard();
+        }
         drop(flow);
-        if overflowed {
-            tracing::warn!(
-                peer = %self.peer_addr,
-                "closing a connection that has left over {MAX_UNSENT_BYTES} bytes unread"
-            );
-            self.close();
-        } else if was_empty {
+        if was_empty {
             self.frames_queued.notify_one();
         }
         Ok(())
@@ -212,22 +236,24 @@ impl Connection {
         }
     }
 
-    async fn run_writer(self: Arc<Self>, mut socket: OwnedWriteHalf, stall_timeout: Duration) {
+    async fn run_writer(self: Arc<Self>, mut socket: WriteHalf, stall_timeout: Duration) {
         let writing = self.write_frames(&mut socket, stall_timeout);
         if let Some(Err(error)) = self.closed.run_until_cancelled(writing).await {
             tracing::debug!(peer = %self.peer_addr, %error, "cannot write");
         }
         self.close();
+        // Dropping one half of a TLS stream tells the peer nothing.
+        let _ = socket.shutdown().now_or_never();
         let mut flow = self.flow.lock();
-        flow.closed = true;
-        flow.outbound = Outbox::default();
+        flow.discard();
+        flow.hold(0);
         drop(flow);
         self.flow_eased.notify_waiters();
     }
 
     async fn write_frames(
         &self,
-        socket: &mut OwnedWriteHalf,
+        socket: &mut WriteHalf,
         stall_timeout: Duration,
     ) -> io::Result<()> {
         loop {
@@ -235,14 +261,24 @@ impl Connection {
             let frames = mem::take(&mut self.flow.lock().outbound);
             let mut slices = frames.slices();
             let mut rest = slices.as_mut_slice();
+            let taken_bytes: usize = rest.iter().map(|slice| slice.len()).sum();
             while !rest.is_empty() {
-                let written = timeout(stall_timeout, socket.write_vectored(rest)).await??;
+                let write = async {
+                    let written = socket.write_vectored(rest).await?;
+                    socket.flush().await.map(|()| written)
+                };
+                let written = timeout(stall_timeout, write).await??;
                 if written == 0 {
                     return Err(io::ErrorKind::WriteZero.into());
                 }
                 IoSlice::advance_slices(&mut rest, written);
                 let mut flow = self.flow.lock();
                 flow.unsent_bytes -= written;
+                if rest.is_empty() {
+                    let held_bytes = flow.held_bytes - taken_bytes;
+                    flow.hold(held_bytes);
+                    flow.share.restart_clock();
+                }
                 let eased = flow.unsent_bytes < HIGH_WATER_BYTES;
                 drop(flow);
                 if eased {
@@ -254,6 +290,29 @@ impl Connection {
 }
 
 impl Flow {
+    /// In a crowd, a peer gets more only once it has taken what it has.
+    fn is_writable(&self) -> bool {
+        self.unsent_bytes < STEP_BYTES
+            || (self.unsent_bytes < HIGH_WATER_BYTES && !self.share.budget().is_crowded())
+    }
+
+    fn has_room(&self) -> bool {
+        self.is_writable() && self.unanswered < MAX_UNANSWERED
+    }
+
+    fn hold(&mut self, bytes: usize) {
+        self.held_bytes = bytes;
+        self.share.set(bytes);
+    }
+
+    /// Drops what the writer has not taken, and whatever is queued later.
+    fn discard(&mut self) {
+        let dropped = mem::take(&mut self.outbound);
+        let bytes: usize = dropped.slices().iter().map(|slice| slice.len()).sum();
+        self.hold(self.held_bytes - bytes);
+        self.closed = true;
+    }
+
     fn is_settled(&self) -> bool {
         self.unanswered == 0 && self.unsent_bytes == 0
     }

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::MAX_UNANSWERED;
 use super::*;
+use crate::config::LimitsConfig;
 use crate::protocol::codes::{request, response};
 use crate::protocol::frame::{self, MAX_FRAME_BYTES};
 use crate::protocol::{Command, Encoding};
@@ -68,6 +69,14 @@ impl Server {
             shutdown,
             task,
         }
+    }
+
+    async fn limited(limits: LimitsConfig) -> Self {
+        Self::start(ServerOptions {
+            limits,
+            ..ServerOptions::default()
+        })
+        .await
     }
 
     async fn request(&mut self) -> (Command, Reply) {
@@ -255,9 +264,9 @@ async fn reading_pauses_while_too_many_requests_are_unanswered() {
 #[tokio::test]
 async fn a_peer_that_stops_reading_is_pushed_back_and_then_dropped() {
     let idle_timeout = Duration::from_millis(500);
-    let mut server = Server::start(ServerOptions {
+    let mut server = Server::limited(LimitsConfig {
         idle_timeout,
-        ..ServerOptions::default()
+        ..LimitsConfig::default()
     })
     .await;
     let mut peer = server.connect().await;
@@ -276,9 +285,9 @@ async fn a_peer_that_stops_reading_is_pushed_back_and_then_dropped() {
 #[tokio::test]
 async fn only_a_connection_that_is_owed_nothing_goes_idle() {
     let idle_timeout = Duration::from_millis(500);
-    let mut server = Server::start(ServerOptions {
+    let mut server = Server::limited(LimitsConfig {
         idle_timeout,
-        ..ServerOptions::default()
+        ..LimitsConfig::default()
     })
     .await;
     let mut waiting = server.connect().await;
@@ -291,9 +300,9 @@ async fn only_a_connection_that_is_owed_nothing_goes_idle() {
 
 #[tokio::test]
 async fn a_connection_over_the_limit_is_told_why() {
-    let server = Server::start(ServerOptions {
+    let server = Server::limited(LimitsConfig {
         max_connections: 1,
-        ..ServerOptions::default()
+        ..LimitsConfig::default()
     })
     .await;
     let _first = server.connect().await;

@@ -54,7 +54,8 @@ pub async fn write(writer: &mut (impl AsyncWrite + Unpin), parts: &[Bytes]) -> i
             written => IoSlice::advance_slices(&mut rest, written),
         }
     }
-    Ok(())
+    // TLS keeps what the socket had no room for.
+    writer.flush().await
 }
 
 pub async fn read<T: DeserializeOwned>(

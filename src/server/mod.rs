@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, lookup_host};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -18,8 +17,9 @@ use self::store::{index_keys, open_store, tend_store};
 use crate::access::Access;
 use crate::broker::{Broker, Parts, SlaveOffsets};
 use crate::config::{BrokerConfig, Mode};
-use crate::env::{Env, Fatal, OsDisk, SystemClock, TcpNet, blocking};
+use crate::env::{Env, Fatal, OsDisk, SystemClock, blocking};
 use crate::hook::Hook;
+use crate::remoting::tls::{Connector, peer_net};
 use crate::remoting::{ServerOptions, serve};
 use crate::replication::classic::{ClassicNode, ClassicOptions};
 use crate::replication::raft::{RaftNode, RaftOptions};
@@ -29,10 +29,6 @@ use crate::state::Machine;
 
 /// A hung disk must not keep the process alive. Recovery makes up for what is left undone.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(20);
-
-const MAX_CONNECTIONS: u64 = 32_768;
-/// For the store and the peers.
-const FILES_KEPT_BACK: u64 = 512;
 
 #[derive(Clone, Default)]
 pub struct Shutdown {
@@ -50,7 +46,7 @@ pub async fn run_broker(
 ) -> anyhow::Result<()> {
     let env = Env {
         disk: Arc::new(OsDisk),
-        net: Arc::new(TcpNet),
+        net: peer_net(&config.tls).await?,
         clock: Arc::new(SystemClock),
         fatal: Fatal::default(),
     };
@@ -69,6 +65,8 @@ async fn run(
 ) -> anyhow::Result<()> {
     let access = Access::start(&config.access).await?;
     let store_host = store_host(&config).await?;
+    let options = ServerOptions::for_broker(&config.limits, &config.tls).await?;
+    let namesrv_tls = Connector::for_registration(&config.tls).await?;
     let Some(machine) = shutdown
         .asked
         .run_until_cancelled(open_store(env, &config))
@@ -90,10 +88,6 @@ async fn run(
     let (serving, background) = (CancellationToken::new(), CancellationToken::new());
     tend_store(env, &config, &machine, &background);
     let keys = index_keys(env, &config, &machine, &background);
-    let options = ServerOptions {
-        idle_timeout: config.connection_idle,
-        max_connections: connection_limit(),
-    };
     let grace = config.shutdown_grace;
     tracing::info!(
         "broker {} is serving clients at {}",
@@ -102,6 +96,7 @@ async fn run(
     );
     let dir = machine.dir().clone();
     let parts = Parts {
+        namesrv_tls,
         access,
         slave_offsets: blocking(move || SlaveOffsets::load(&dir)).await?,
         store_host,
@@ -140,24 +135,6 @@ async fn run(
         .context("cannot close the store")?;
     tracing::info!("stopped");
     Ok(())
-}
-
-/// Raises the limit on open files as far as is allowed, and shares it out. Clients must not be
-/// able to take the descriptors that the log needs, because a failed write stops the node.
-fn connection_limit() -> usize {
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: limit.maximum,
-            ..limit
-        },
-    );
-    let open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let for_clients = open_files
-        .saturating_sub(FILES_KEPT_BACK)
-        .max(open_files / 4);
-    MAX_CONNECTIONS.min(for_clients) as usize
 }
 
 /// Records and message ids have room for an address, not a name.

@@ -1,6 +1,7 @@
 //! Brokers to test, and what to say to them.
 
 pub mod accounts;
+pub mod certs;
 pub mod command;
 pub mod files;
 pub mod group;
