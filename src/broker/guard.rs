@@ -182,8 +182,14 @@ impl Broker {
             | request::GET_EARLIEST_MSG_STORETIME
             | request::GET_TOPIC_STATS_INFO
             | request::GET_TOPIC_CONFIG => need(Need::SeeTopic(topic()?)),
-            request::GET_CONSUMER_LIST_BY_GROUP | request::GET_CONSUME_STATS => {
-                need(Need::SeeGroup(group()?))
+            request::GET_CONSUMER_LIST_BY_GROUP => need(Need::SeeGroup(group()?)),
+            request::GET_CONSUME_STATS => {
+                need(Need::SeeGroup(group()?))?;
+                let lists = ["topic", "topicList"]
+                    .into_iter()
+                    .filter_map(|key| fields.get(key));
+                let mut named = lists.flat_map(|list| list.split_terminator(';'));
+                named.try_for_each(|topic| need(Need::SeeTopic(topic)))
             }
             request::GET_SUBSCRIPTIONGROUP_CONFIG => need(Need::SeeGroup(fields.require("group")?)),
             request::CONSUMER_SEND_MSG_BACK => need(Need::Consume(fields.require("group")?)),

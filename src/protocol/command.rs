@@ -1,6 +1,6 @@
 //! A request or a response.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -42,7 +42,7 @@ impl Language {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Command {
     pub code: i32,
     pub version: i32,
@@ -55,6 +55,24 @@ pub struct Command {
     pub fields: Fields,
     /// In a decoded command, a slice of the read buffer: copy what is to be kept for long.
     pub body: Bytes,
+}
+
+/// Leaves out the body, which may hold a password, and what would let the request be repeated.
+impl fmt::Debug for Command {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_shown = |(key, _): &(&str, &str)| !["Signature", "SecurityToken"].contains(key);
+        formatter
+            .debug_struct("Command")
+            .field("code", &self.code)
+            .field("opaque", &self.opaque)
+            .field("remark", &self.remark)
+            .field(
+                "fields",
+                &Vec::from_iter(self.fields.iter().filter(is_shown)),
+            )
+            .field("body_bytes", &self.body.len())
+            .finish_non_exhaustive()
+    }
 }
 
 impl Command {

@@ -99,6 +99,15 @@ mod tests {
     }
 
     #[test]
+    fn debug_output_has_neither_the_signature_nor_the_body() {
+        let shown = format!("{:?}", signed().0);
+        assert!(
+            shown.contains("want") && !shown.contains("7/zf") && !shown.contains("nothing"),
+            "{shown}"
+        );
+    }
+
+    #[test]
     fn any_change_spoils_the_signature() {
         let (request, secret) = signed();
         assert!(!is_signed_with(&request, &"jefe".parse().unwrap()));

@@ -8,9 +8,9 @@ use crate::common::daemon::Daemon;
 use crate::common::wait_until;
 use crate::common::wire::{Peer, Request};
 use crate::support::accounts::*;
-use crate::support::position;
 use crate::support::record::bodies_in;
 use crate::support::requests::*;
+use crate::support::{PATIENT, position};
 
 const DENIED: i64 = 16;
 
@@ -60,7 +60,8 @@ fn each_client_request_goes_by_its_topic_and_group() {
     });
     let long_names = Request::new(10, json!({"topic": "T", "b": "free", "queueId": 1}));
     let unregister = Request::new(35, json!({"clientID": "c", "consumerGroup": "G"}));
-    let cases: [(Request, &[&str]); 24] = [
+    let progress = Request::new(208, json!({"consumerGroup": "G"}));
+    let cases: [(Request, &[&str]); 27] = [
         (send("T", 1, "m"), &["writer"]),
         (long_names.body("m"), &["writer"]),
         (send("T", 1, "m").with("topic", "free"), &["writer"]),
@@ -80,6 +81,9 @@ fn each_client_request_goes_by_its_topic_and_group() {
         (by_id(at), &["reader"]),
         (lock("c", &[0]), &["reader"]),
         (lock("c", &[0]).code(42), &["reader"]),
+        (progress.clone().with("topic", "T"), &["reader"]),
+        (progress.clone().with("topic", "free"), &[]),
+        (progress.with("topicList", "T;free"), &[]),
         (consumer_list("G"), &["reader"]),
         (group_config("G"), &["reader"]),
         (send("%RETRY%G", 0, "m"), &["reader"]),
@@ -261,6 +265,20 @@ fn a_listed_address_stands_in_for_a_secret_but_cannot_reconfigure() {
     });
     peer.call(&change).refused(DENIED, "signed by an admin");
     admin.call(&change).ok();
+}
+
+#[test]
+fn an_admin_that_has_lists_is_bound_by_them() {
+    let mut broker = Daemon::broker();
+    protect(&mut broker);
+    let lists = "admin: true\n    topicPerms: [T=DENY, U=PUB]";
+    write_accounts(&broker, ACCOUNTS.replace("admin: true", lists));
+    broker.set(PATIENT).start();
+    let mut admin = as_user(&broker, "admin");
+    for (topic, code) in [("T", DENIED), ("U", 0), ("V", DENIED)] {
+        admin.insist(&put_topic(topic, 1)).ok();
+        admin.call(&send(topic, 0, "m")).has_code(code);
+    }
 }
 
 #[test]

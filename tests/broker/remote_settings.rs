@@ -2,9 +2,11 @@
 
 use serde_json::json;
 
+use crate::common::daemon::Daemon;
 use crate::common::wait_until;
 use crate::common::wire::{Peer, Request};
 use crate::support::accounts::*;
+use crate::support::certs::Authority;
 use crate::support::requests::*;
 use crate::support::{name_server, single};
 
@@ -114,4 +116,53 @@ fn each_listed_key_takes_effect_until_the_broker_restarts() {
     broker.stop();
     broker.start();
     as_user(&broker, "admin").call(&send("T", 0, "m")).ok();
+}
+
+#[test]
+fn the_name_server_gives_routes_to_all_and_the_rest_to_admins() {
+    let authority = Authority::new();
+    let mut names = Daemon::name_server();
+    protect(&mut names).set(&authority.peer_settings()).start();
+    let (_broker, _) = single(&format!(
+        "namesrvAddr={} {}",
+        names.addr(),
+        authority.peer_settings()
+    ));
+    let (mut admin, mut stranger) = (as_user(&names, "admin"), names.connect());
+    wait_until("a route", || stranger.call(&route("T")).code() == 0);
+    as_user(&names, "unknown").call(&route("T")).ok();
+    stranger.call(&Request::new(106, json!({}))).ok();
+
+    let fields = json!({
+        "topic": "T", "brokerName": "broker-a", "brokerAddr": "127.0.0.1:1",
+        "namespace": "ORDER_TOPIC_CONFIG", "key": "T", "value": "broker-a:1",
+    });
+    let before = stranger.call(&route("T")).json();
+    let mut other = as_user(&names, "other");
+    for code in (0..1000).filter(|code| ![105, 106].contains(code)) {
+        let request = Request::new(code, fields.clone()).body("orderMessageEnable=true");
+        stranger.call(&request).has_code(16);
+        other.call(&request).has_code(16);
+    }
+    admin.call(&Request::new(100, fields.clone())).ok();
+    assert_eq!(stranger.call(&route("T")).json(), before);
+
+    for lines in [
+        "kvConfigPath=/tmp/x",
+        "configStorePath=/tmp/x",
+        "aclEnable=false",
+    ] {
+        admin
+            .call(&change(lines).code(318))
+            .refused(16, "These can: orderMessageEnable");
+    }
+    admin
+        .call(&change("orderMessageEnable=true").code(318))
+        .ok();
+    assert_eq!(
+        stranger.call(&route("T")).json()["orderTopicConf"],
+        "broker-a:1"
+    );
+    assert!(settings(&mut admin, 319).contains("\norderMessageEnable=true\n"));
+    admin.call(&Request::new(216, fields)).ok();
 }

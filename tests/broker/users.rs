@@ -3,8 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::common::daemon::Daemon;
+use crate::common::wait_until;
 use crate::common::wire::{Peer, Request};
 use crate::support::accounts::*;
+use crate::support::certs::Authority;
+use crate::support::group::Group;
 use crate::support::requests::*;
 use crate::support::single;
 
@@ -211,4 +214,44 @@ fn users_and_rules_are_limited_in_number() {
         .refused(16, "10000 rules");
     root.call(&about(3003, "u1")).ok();
     root.call(&put_rules("ann", "", &rules)).ok();
+}
+
+#[test]
+fn users_are_replicated_and_every_node_enforces_them() {
+    let authority = Authority::new();
+    let mut group = Group::configure(&format!("{USERS} {}", authority.peer_settings()));
+    group[2].run_under(&["env", "RUST_LOG=trace"]);
+    group.start_stopped();
+    let mut roots = group.three().map(|node| as_user(node, "root"));
+    roots[0].insist(&put_topic("warm", 1)).ok();
+    roots[0].insist(&create_user("ann")).ok();
+    // Changes that meet at the leader must all be kept.
+    std::thread::scope(|threads| {
+        for (node, root) in roots.iter_mut().enumerate() {
+            threads.spawn(move || {
+                for turn in 0..5 {
+                    root.insist(&allow("ann", &format!("Topic:t{node}-{turn}"), "Sub"))
+                        .ok();
+                }
+            });
+        }
+    });
+    roots[1].insist(&allow("ann", "Topic:warm", "Pub")).ok();
+
+    group[0].stop();
+    group[1].kill();
+    group.start_stopped();
+    for node in group.three() {
+        let acl = as_user(node, "root").insist(&about(3009, "ann")).json();
+        assert_eq!(acl["policies"][0]["entries"].as_array().unwrap().len(), 16);
+        let mut ann = as_user(node, "ann");
+        assert!(may_send(&mut ann, "warm") && !may_send(&mut ann, "t0-0"));
+        assert!(!may_send(&mut node.connect(), "warm"));
+    }
+    as_user(&group[2], "root").insist(&about(3003, "ann")).ok();
+    for node in group.three() {
+        let mut ann = as_user(node, "ann");
+        wait_until("the deletion", || !may_send(&mut ann, "warm"));
+    }
+    assert!(!group[2].log().contains(SECRET_MARK));
 }
