@@ -11,6 +11,7 @@ mod config;
 mod embed;
 mod env;
 mod hook;
+mod http;
 mod namesrv;
 mod planted;
 mod protocol;

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Top to bottom. A module may use those in later rows only.
-const LAYERS: [&[&str]; 11] = [
+const LAYERS: [&[&str]; 12] = [
     &["cli", "embed"],
     &["server"],
+    &["http"],
     &["broker", "namesrv"],
     &["access"],
     &["replication"],

@@ -142,7 +142,7 @@ impl Broker {
     }
 
     /// A topic that does not exist has no messages to protect.
-    fn check_topic_readable(&self, name: &str) -> Result<(), Refusal> {
+    pub(super) fn check_topic_readable(&self, name: &str) -> Result<(), Refusal> {
         match self.machine.view().state.topics.get(name) {
             Some(topic) if topic.settings.perm & perm::READ == 0 => Err(forbidden(format!(
                 "the topic {name:?} does not permit reading"

@@ -22,6 +22,7 @@ mod lifecycle;
 mod locks;
 mod lookup;
 mod notes;
+pub mod observe;
 mod offsets;
 mod parking;
 mod pull;

@@ -88,6 +88,9 @@ impl Broker {
         };
         self.batcher.write(write).await??;
         self.stats.sent_back(origin[0].1, name);
+        if is_dead {
+            self.stats.dead_lettered(origin[0].1, name);
+        }
         if let Some(hook) = &self.hook {
             hook.on_consume_failure(name, &Message::of(&failed));
         }
@@ -146,8 +149,9 @@ impl Broker {
         if reconsume_times <= max_retries && !is_orderly {
             return Ok(None);
         }
-        let topic = names::dead_letter_topic(name);
-        self.any_queue_of(&topic, 1).await?;
-        Ok(Some(topic))
+        let dead_letters = names::dead_letter_topic(name);
+        self.any_queue_of(&dead_letters, 1).await?;
+        self.stats.dead_lettered(topic, name);
+        Ok(Some(dead_letters))
     }
 }

@@ -1,6 +1,7 @@
 //! Counts and rates of what this node has taken and served. They start from zero with it.
 
 mod rates;
+pub mod totals;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -11,9 +12,10 @@ use parking_lot::{Mutex, RwLock};
 
 use tokio::time::{Instant, sleep};
 
+use self::totals::{ByType, Detail, MessageType};
 use super::Broker;
 
-/// Of each kind. Further topics and groups count only towards the node's totals.
+/// Of each kind. Further topics and groups are counted together.
 const MAX_SERIES: usize = 10_000;
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -51,12 +53,13 @@ struct Tally {
 /// Totals as they were, oldest first.
 type Row = VecDeque<(Instant, Tally)>;
 
-pub struct Series(Mutex<(Tally, [Row; 3])>);
+pub struct Series(Mutex<(Tally, [Row; 3])>, ByType);
 
 impl Default for Series {
     fn default() -> Self {
         let row = || VecDeque::from([(Instant::now(), Tally::default())]);
-        Self(Mutex::new((Tally::default(), [row(), row(), row()])))
+        let rows = [row(), row(), row()];
+        Self(Mutex::new((Tally::default(), rows)), ByType::default())
     }
 }
 
@@ -114,6 +117,8 @@ impl Series {
 #[derive(Default)]
 struct Family {
     all: Series,
+    /// Of the names for which there was no room.
+    others: Series,
     named: RwLock<HashMap<String, Arc<Series>>>,
 }
 
@@ -127,10 +132,8 @@ impl Family {
     }
 
     fn add(&self, series: Option<&Series>, messages: usize, bytes: usize) {
-        series
-            .into_iter()
-            .chain([&self.all])
-            .for_each(|it| it.add(messages, bytes));
+        series.unwrap_or(&self.others).add(messages, bytes);
+        self.all.add(messages, bytes);
     }
 
     fn sample(&self) {
@@ -144,10 +147,12 @@ impl Family {
 
 #[derive(Default)]
 pub struct Stats {
-    /// By topic. The other two are by `topic@group`.
+    /// By topic. The other three are by `topic@group`.
     puts: Family,
     gets: Family,
     send_backs: Family,
+    dead_letters: Family,
+    detail: Detail,
     misses: Series,
     failed_puts: AtomicU64,
     put_latencies: [AtomicU64; LATENCIES.len()],
@@ -155,14 +160,12 @@ pub struct Stats {
 }
 
 /// A send that is on its way to the log.
-pub struct Put(Option<Arc<Series>>, Instant);
+pub struct Put(Option<Arc<Series>>, Instant, Option<MessageType>);
 
 impl Stats {
-    pub fn begin_put(&self, topic: &str) -> Put {
-        Put(self.puts.series(topic), Instant::now())
-    }
-
-    pub fn put(&self, Put(series, began): Put, messages: usize, bytes: usize) {
+    pub fn put(&self, put: Put, messages: usize, bytes: usize) {
+        self.put_in_detail(&put, messages, bytes);
+        let Put(series, began, _) = put;
         self.puts.add(series.as_deref(), messages, bytes);
         let millis = began.elapsed().as_millis() as u64;
         let bucket = LATENCIES
@@ -247,7 +250,12 @@ impl Broker {
         loop {
             sleep(ROWS[0].1).await;
             stats.misses.sample();
-            for family in [&stats.puts, &stats.gets, &stats.send_backs] {
+            for family in [
+                &stats.puts,
+                &stats.gets,
+                &stats.send_backs,
+                &stats.dead_letters,
+            ] {
                 family.sample();
             }
         }

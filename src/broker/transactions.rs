@@ -91,16 +91,22 @@ impl Broker {
     }
 
     /// Returns once the decision is queued, so that a later one cannot overtake it.
-    pub(super) async fn end_transaction(&self, request: &Command, reply: Reply) {
+    pub(super) async fn end_transaction(self: &Arc<Self>, request: &Command, reply: Reply) {
         let _permit = self.copies.acquire().await;
         let write = match self.decision(request).await {
             Ok(Some(write)) => write,
             Ok(None) => return reply.send(Command::success()),
             Err(refusal) => return answer(reply, Err(refusal)),
         };
-        let respond = |result| {
+        let broker = self.clone();
+        let commits =
+            request.fields.parse::<i32>("commitOrRollback").ok() == Some(sys_flag::COMMIT);
+        let respond = move |result| {
             let handled = match result {
-                Ok(Ok(_)) => Ok(Command::success()),
+                Ok(Ok(_)) => {
+                    broker.stats.decided(commits);
+                    Ok(Command::success())
+                }
                 Ok(Err(Refused::Overtaken)) => Err(not_open()),
                 Ok(Err(refused)) => Err(Refusal::from(refused)),
                 Err(error) => Err(Refusal::from(error)),

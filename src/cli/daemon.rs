@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{notice, print, signals};
+use super::{logging, print, signals};
 use crate::config::{BrokerConfig, Loaded, NamesrvConfig, as_lines};
-use crate::{access, namesrv, server};
+use crate::{access, server};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -43,7 +43,7 @@ pub async fn namesrv(args: NamesrvArgs) -> anyhow::Result<()> {
         access::check_file(&config.access).await?;
         return print_settings(&config.effective());
     }
-    namesrv::run(config, signals::listen()?.asked).await
+    server::run_name_server(config, signals::listen()?.asked).await
 }
 
 pub async fn broker(args: BrokerArgs) -> anyhow::Result<()> {
@@ -57,7 +57,7 @@ pub async fn broker(args: BrokerArgs) -> anyhow::Result<()> {
 
 pub fn show_warnings<T>(loaded: Loaded<T>) -> T {
     for warning in &loaded.warnings {
-        notice(format_args!("warning: {warning}"));
+        logging::warning(warning);
     }
     loaded.config
 }

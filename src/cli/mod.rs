@@ -4,6 +4,7 @@ mod bench;
 mod cluster;
 mod consume;
 mod daemon;
+mod logging;
 mod member;
 mod produce;
 mod session;
@@ -12,11 +13,10 @@ mod status;
 mod store;
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
 
 /// A RocketMQ-compatible name server and broker whose commit log is its Raft log.
 #[derive(Parser)]
@@ -35,6 +35,8 @@ RUST_LOG sets the log level, as in RUST_LOG=debug."
 struct Cli {
     #[command(subcommand)]
     action: Action,
+    #[command(flatten)]
+    log: logging::LogArgs,
 }
 
 #[derive(Subcommand)]
@@ -68,8 +70,8 @@ enum Action {
 
 /// Runs the `keelmq` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let action = Cli::parse().action;
-    start_logging(match action {
+    let Cli { action, log } = Cli::parse();
+    log.start(match action {
         Action::Namesrv(_) | Action::Broker(_) => "info",
         _ => "warn",
     });
@@ -77,7 +79,7 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             for line in format!("{error:#}").lines() {
-                notice(format_args!("error: {line}"));
+                logging::error(line);
             }
             ExitCode::FAILURE
         }
@@ -105,24 +107,6 @@ fn run(action: Action) -> anyhow::Result<()> {
     // After a fatal fault a thread may be stuck on the disk for good.
     runtime.shutdown_background();
     result
-}
-
-fn start_logging(default_level: &str) {
-    let wanted = std::env::var(EnvFilter::DEFAULT_ENV)
-        .ok()
-        .filter(|wanted| !wanted.is_empty());
-    // Of two directives for one target the later wins, so RUST_LOG can turn openraft's logs on.
-    let directives = format!(
-        "openraft=off,{}",
-        wanted.as_deref().unwrap_or(default_level)
-    );
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::builder().parse_lossy(directives))
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        // Reporting a failed write would panic, on the same closed stream.
-        .log_internal_errors(false)
-        .init();
 }
 
 /// Prints a line on standard error. Unlike `eprintln!`, it survives a closed stream.

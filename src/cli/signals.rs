@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::notice;
+use super::logging;
 use crate::server::Shutdown;
 
 /// One Ctrl-C reaches a broker twice: from the terminal, and from `keelmq cluster`.
@@ -29,7 +29,7 @@ pub fn listen() -> io::Result<Shutdown> {
             } else if hurried_at.get_or_insert_with(Instant::now).elapsed() <= ECHO_WINDOW {
                 hurried.cancel();
             } else {
-                notice("stopping at once");
+                logging::warning("stopping at once");
                 std::process::exit(1);
             }
         }

@@ -8,6 +8,7 @@ use super::access::AccessConfig;
 use super::address::Address;
 use super::address::{self, ALL_INTERFACES, Addresses, Host, Ip};
 use super::classic::ClassicConfig;
+use super::http::HttpConfig;
 use super::kinds::{Choice, FLAG, INT_MAX, Kind, MILLIS, MILLIS_OR_ZERO, Name, Number, SECONDS};
 use super::kinds::{DelayLevels, Hours, HoursOfDay, OrEmpty};
 use super::leftovers::{self, Role};
@@ -172,9 +173,11 @@ settings! {
         trace_on: bool = "traceOn", FLAG, true;
         trace_topic: bool = "traceTopicEnable", FLAG, false;
         trace_topic_name: String = "msgTraceTopicName", Name, "RMQ_SYS_TRACE_TOPIC".to_owned();
+        http_message_lookup: bool = "httpMessageLookup", FLAG, false;
     }
     given mode: Mode;
     nested access: AccessConfig;
+    nested http: HttpConfig;
     nested tls: TlsConfig;
     nested limits: LimitsConfig;
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::access::AccessConfig;
 use super::address::{ALL_INTERFACES, Ip};
+use super::http::HttpConfig;
 use super::kinds::{FLAG, MILLIS, Number};
 use super::leftovers::{self, Role};
 use super::limits::LimitsConfig;
@@ -26,6 +27,7 @@ settings! {
         scan_interval: Duration = "scanNotActiveBrokerInterval", MILLIS, Duration::from_secs(5);
     }
     nested access: AccessConfig;
+    nested http: HttpConfig;
     nested tls: TlsConfig;
     nested limits: LimitsConfig;
 }

@@ -8,8 +8,9 @@ use parking_lot::RwLock;
 use super::guard::Guard;
 use super::kv::KvStore;
 use super::routes::{Registration, RouteTable};
+use crate::access::Access;
 use crate::protocol::body::{
-    DataVersion, KvTable, MemberGroup, RegisterBrokerBody, TopicList, TopicRouteData,
+    ClusterInfo, DataVersion, KvTable, MemberGroup, RegisterBrokerBody, TopicList, TopicRouteData,
 };
 use crate::protocol::codes::{request, response};
 use crate::protocol::{Command, Fields, Refusal, clip, json, unsupported};
@@ -51,6 +52,14 @@ impl NameServer {
         }
     }
 
+    pub fn access(&self) -> &Access {
+        &self.guard.access
+    }
+
+    pub fn cluster_info(&self) -> ClusterInfo {
+        self.routes.read().cluster_info()
+    }
+
     pub fn expire_silent_brokers(&self) {
         self.routes.write().expire(Instant::now());
     }
@@ -60,9 +69,7 @@ impl NameServer {
         let success = Command::success();
         match request.code {
             request::GET_ROUTEINFO_BY_TOPIC => self.route(fields.require("topic")?),
-            request::GET_BROKER_CLUSTER_INFO => {
-                Ok(success.with_json(&self.routes.read().cluster_info()))
-            }
+            request::GET_BROKER_CLUSTER_INFO => Ok(success.with_json(&self.cluster_info())),
             request::GET_BROKER_MEMBER_GROUP => self.member_group(fields),
 
             request::REGISTER_BROKER => {

@@ -15,14 +15,20 @@ use anyhow::Context;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+pub use self::handler::NameServer;
+
 use self::guard::Guard;
-use self::handler::NameServer;
+
 use self::kv::KvStore;
 use crate::config::NamesrvConfig;
 use crate::remoting::{self, ServerOptions};
 
 /// Serves until `shutdown`.
-pub async fn run(config: NamesrvConfig, shutdown: CancellationToken) -> anyhow::Result<()> {
+pub async fn run(
+    config: NamesrvConfig,
+    shutdown: CancellationToken,
+    started: impl FnOnce(&Arc<NameServer>),
+) -> anyhow::Result<()> {
     let guard = Guard::start(&config).await?;
     let options = ServerOptions::for_name_server(&config.limits, &config.tls).await?;
     let kv = KvStore::open(config.kv_config_path).await?;
@@ -33,6 +39,7 @@ pub async fn run(config: NamesrvConfig, shutdown: CancellationToken) -> anyhow::
     tracing::info!(%addr, "the name server is listening");
 
     let server = Arc::new(NameServer::new(kv, guard));
+    started(&server);
     let expire_brokers = async {
         loop {
             tokio::time::sleep(config.scan_interval).await;

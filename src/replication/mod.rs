@@ -11,6 +11,7 @@ mod health;
 mod local;
 mod packet;
 pub mod raft;
+mod replica;
 pub mod single;
 
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub use batcher::{Batcher, BatcherOptions};
 pub use gate::Gate;
 pub use health::{Census, Health};
 pub use local::LocalOptions;
+pub use replica::Replica;
 
 use crate::env::Clock;
 use crate::state::{self, Outcome, Write};
@@ -41,6 +43,9 @@ pub trait Replicator: Send + Sync {
     fn role(&self) -> watch::Receiver<Role>;
 
     fn census(&self) -> watch::Receiver<Census>;
+
+    /// This node, and the others that it knows of. It asks none of them.
+    fn replicas(&self) -> Vec<Replica>;
 
     /// Takes the next step of a change to the group.
     fn manage(&self, change: GroupChange) -> BoxFuture<'_, Result<Progress, WriteError>>;

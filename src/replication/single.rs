@@ -9,7 +9,8 @@ use tokio::sync::watch;
 
 use super::local::{LocalLog, LocalOptions};
 use super::{
-    Census, GroupChange, NoteListener, Progress, Replicator, Role, Standing, Submission, WriteError,
+    Census, GroupChange, NoteListener, Progress, Replica, Replicator, Role, Standing, Submission,
+    WriteError,
 };
 
 use crate::env::Env;
@@ -49,6 +50,11 @@ impl Replicator for SingleNode {
 
     fn role(&self) -> watch::Receiver<Role> {
         self.role.subscribe()
+    }
+
+    fn replicas(&self) -> Vec<Replica> {
+        let health = self.log.census.borrow().heard.first().copied();
+        vec![Replica::own("single", true, health)]
     }
 
     fn census(&self) -> watch::Receiver<Census> {

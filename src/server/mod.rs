@@ -1,5 +1,6 @@
 //! Puts a broker together and runs it. Only here are a mode and the real machine chosen.
 
+mod name_server;
 pub mod offline;
 mod store;
 
@@ -13,12 +14,16 @@ use tokio::net::{TcpListener, lookup_host};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+pub use self::name_server::run_name_server;
+
 use self::store::{index_keys, open_store, tend_store};
 use crate::access::Access;
+use crate::broker::observe::Observer;
 use crate::broker::{Broker, Parts, SlaveOffsets};
 use crate::config::{BrokerConfig, Mode};
 use crate::env::{Env, Fatal, OsDisk, SystemClock, blocking};
 use crate::hook::Hook;
+use crate::http;
 use crate::remoting::tls::{Connector, peer_net};
 use crate::remoting::{ServerOptions, serve};
 use crate::replication::classic::{ClassicNode, ClassicOptions};
@@ -64,6 +69,7 @@ async fn run(
     shutdown: Shutdown,
 ) -> anyhow::Result<()> {
     let access = Access::start(&config.access).await?;
+    let http = http::Port::open(&config.http, &config.tls).await?;
     let store_host = store_host(&config).await?;
     let options = ServerOptions::for_broker(&config.limits, &config.tls).await?;
     let namesrv_tls = Connector::for_registration(&config.tls).await?;
@@ -107,6 +113,9 @@ async fn run(
         hook,
     };
     let broker = Broker::start(config, parts, background.clone());
+    if let Some(http) = &http {
+        http.show(Observer::start(broker.clone()));
+    }
     let server = tokio::spawn(serve(listeners, broker.clone(), options, serving.clone()));
 
     shutdown.asked.cancelled().await;

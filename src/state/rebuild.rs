@@ -11,6 +11,7 @@ use std::time::Duration;
 use super::Machine;
 use super::machine::REPLAY_READ_BYTES;
 use crate::store::log::Kind;
+use crate::store::meters::Part;
 use crate::store::queue::{QueueKey, Slot};
 
 const SLOTS_PER_WRITE: usize = 1 << 16;
@@ -26,9 +27,11 @@ impl Machine {
             let damaged = self.queues.take_damaged().await;
             match self.rebuild(&damaged).await {
                 Ok(()) => {
+                    self.dir.meters.repairs.add(Part::Queue);
                     tracing::warn!("rebuilt damaged consume queues from the log: {damaged:?}")
                 }
                 Err(error) => {
+                    self.dir.meters.failed_repairs.add(Part::Queue);
                     tracing::error!("cannot rebuild the consume queues {damaged:?}: {error}")
                 }
             }

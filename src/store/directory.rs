@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::log;
 use super::log_dirs::LogDirs;
+use super::meters::Meters;
 use super::open_files::OpenFiles;
 use super::reserve::Reserved;
 use super::small_file::SmallFile;
@@ -77,6 +78,7 @@ pub struct Directory {
     pub layout: Layout,
     /// Random, so that a wiped node can be told from the one it was.
     pub store_id: u64,
+    pub meters: Arc<Meters>,
     pub(super) log_dirs: LogDirs,
     pub(super) open_files: OpenFiles,
     reserved: Reserved,
@@ -141,6 +143,7 @@ impl Directory {
             disk,
             layout,
             store_id: manifest.store_id,
+            meters: Arc::default(),
             log_dirs,
             open_files: OpenFiles::default(),
             reserved,

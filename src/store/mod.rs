@@ -6,6 +6,7 @@ mod directory;
 pub mod index;
 pub mod log;
 mod log_dirs;
+pub mod meters;
 mod open_files;
 pub mod queue;
 mod reserve;

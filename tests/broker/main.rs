@@ -24,6 +24,7 @@ mod failover;
 mod filters;
 mod flushing;
 mod followers;
+mod http;
 mod light_queues;
 mod limits;
 mod locks;

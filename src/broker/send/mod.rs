@@ -232,7 +232,9 @@ impl Broker {
             }
         };
         let receipt = Receipt {
-            put: self.stats.begin_put(topic),
+            put: self
+                .stats
+                .begin_put(topic, || contents.kind.message_type(header.properties)),
             waits: !matches!(self.config.mode, Mode::Raft(_))
                 && properties::get(header.properties, "WAIT")
                     .is_none_or(|it| it.eq_ignore_ascii_case("true")),

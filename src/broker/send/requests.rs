@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::broker::illegal;
+use crate::broker::stats::totals::MessageType;
 use crate::broker::timers::Timer;
 use crate::config::BrokerConfig;
 use crate::protocol::message::{names, properties};
@@ -19,6 +20,18 @@ pub enum Kind {
     Level(u32),
     Timer(Timer),
     Transactional,
+}
+
+impl Kind {
+    /// As RocketMQ's metrics name it.
+    pub fn message_type(self, list: &str) -> MessageType {
+        match self {
+            Self::Transactional => MessageType::Transaction,
+            _ if properties::get(list, "__SHARDINGKEY").is_some() => MessageType::Fifo,
+            Self::Level(_) | Self::Timer(_) => MessageType::Delay,
+            Self::Plain => MessageType::Normal,
+        }
+    }
 }
 
 /// The properties that the broker acts on.

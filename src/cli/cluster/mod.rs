@@ -23,8 +23,8 @@ use tokio_util::sync::CancellationToken;
 use self::files::{Layout, Node};
 use super::session::Session;
 use super::signals;
-use crate::namesrv;
 use crate::protocol::body::LEADER_ID;
+use crate::server;
 
 const LEADER_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a broker may take to stop before it is killed.
@@ -79,7 +79,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     // The name server stops last: brokers unregister as they go.
     let brokers_stopped = CancellationToken::new();
     let name_server = async {
-        let result = namesrv::run(layout.namesrv.clone(), brokers_stopped.clone()).await;
+        let result = server::run_name_server(layout.namesrv.clone(), brokers_stopped.clone()).await;
         shutdown.cancel();
         result
     };

@@ -6,6 +6,7 @@
 mod history;
 mod master;
 mod rejoin;
+mod replicas;
 mod seat;
 mod slave;
 mod slaves;
@@ -30,7 +31,7 @@ use self::slaves::Slaves;
 use self::wire::{Master, Purpose, Verdict};
 use super::local::{LocalLog, LocalOptions};
 use super::{
-    Census, Confirmation, GroupChange, NoteListener, Progress, Replicator, Role, Standing,
+    Census, Confirmation, GroupChange, NoteListener, Progress, Replica, Replicator, Role, Standing,
     Submission, WriteError,
 };
 use crate::config::{ClassicConfig, ClassicRole};
@@ -255,6 +256,10 @@ impl Replicator for ClassicNode {
 
     fn role(&self) -> watch::Receiver<Role> {
         self.role.subscribe()
+    }
+
+    fn replicas(&self) -> Vec<Replica> {
+        self.linked_nodes()
     }
 
     fn census(&self) -> watch::Receiver<Census> {

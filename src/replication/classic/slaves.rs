@@ -49,6 +49,10 @@ impl Slaves {
         self.0.lock().positions()
     }
 
+    pub fn by_store(&self) -> BTreeMap<u64, Position> {
+        self.0.lock().links.values().copied().collect()
+    }
+
     pub fn report(&self, link: u64, store_id: u64, position: Position) {
         self.0.lock().links.insert(link, (store_id, position));
         self.answer_due();

@@ -15,6 +15,7 @@ use super::network::Channel;
 use crate::env::blocking;
 use crate::state::{self, Image};
 use crate::store::log::Position;
+use crate::store::meters::Part;
 
 /// So that damage is found while a peer has a good copy, and before a follower needs one.
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
@@ -30,9 +31,13 @@ impl RaftNode {
                     Some(copy) => self.machine.mend_base(copy).await?,
                     None => false,
                 };
-                match mended {
-                    true => tracing::warn!("repaired the base anchor from a peer: {cause}"),
-                    false => tracing::error!("{cause}; no peer has given a good copy"),
+                let meters = &self.machine.dir().meters;
+                if mended {
+                    meters.repairs.add(Part::Base);
+                    tracing::warn!("repaired the base anchor from a peer: {cause}");
+                } else {
+                    meters.failed_repairs.add(Part::Base);
+                    tracing::error!("{cause}; no peer has given a good copy");
                 }
                 sleep(RETRY_PAUSE).await;
             }

@@ -22,7 +22,8 @@ use super::network::Channel;
 use super::types::{Data, Raft};
 use crate::replication::batcher::MIN_COMMIT_WAIT;
 use crate::replication::{
-    Census, Doubt, GroupChange, NoteListener, Progress, Replicator, Role, Submission, WriteError,
+    Census, Doubt, GroupChange, NoteListener, Progress, Replica, Replicator, Role, Submission,
+    WriteError,
 };
 use crate::state::Write;
 
@@ -256,6 +257,10 @@ impl Replicator for RaftNode {
 
     fn role(&self) -> watch::Receiver<Role> {
         self.role.subscribe()
+    }
+
+    fn replicas(&self) -> Vec<Replica> {
+        self.members_as_heard()
     }
 
     fn census(&self) -> watch::Receiver<Census> {

@@ -15,6 +15,7 @@ mod monitor;
 mod network;
 mod readmission;
 mod relay;
+mod replicas;
 mod roster;
 mod service;
 mod state_machine;

@@ -15,6 +15,7 @@ use super::roster::number_of;
 use super::types::Raft;
 use crate::replication::health::SAMPLE_INTERVAL;
 use crate::replication::{Census, Health, Role, Standing};
+use crate::store::log::Position;
 
 const REPORT_TIMEOUT: Duration = Duration::from_millis(400);
 const POLLS_BEFORE_SILENCE: u64 = 2;
@@ -32,6 +33,11 @@ pub struct Report {
     pub applied: u64,
     pub digest: u64,
     pub members: Vec<u64>,
+    /// How far it has applied.
+    pub position: Position,
+    /// How far the node that asked had, when it asked.
+    #[serde(skip)]
+    pub asked_at: Position,
 }
 
 /// The membership in force, as far as this node knows.
@@ -46,13 +52,15 @@ impl RaftNode {
         let role = *self.role.borrow();
         let (applied, digest) = {
             let image = self.machine.view();
-            (image.end.next_index(), image.state.digest)
+            (image.end, image.state.digest)
         };
         Report {
             health: self.vitals.now(),
             term: role.term,
             leads: role.leads(),
-            applied,
+            applied: applied.next_index(),
+            position: applied.position,
+            asked_at: Position::default(),
             digest,
             members: self.roll.borrow().addresses.keys().copied().collect(),
         }
@@ -60,12 +68,13 @@ impl RaftNode {
 
     /// Asks every other member, and returns the reports that came in time.
     pub(super) async fn poll(&self) -> BTreeMap<u64, Report> {
+        let asked_at = self.machine.view().end.position;
         let ask = |node| async move {
             let call = self
                 .link(node, Channel::Votes)
                 .call(Request::Report, Vec::new());
             match timeout(REPORT_TIMEOUT, call).await.ok()?.ok()?.head {
-                Response::Report(report) => Some((node, report)),
+                Response::Report(report) => Some((node, Report { asked_at, ..report })),
                 _ => None,
             }
         };

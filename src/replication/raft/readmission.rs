@@ -30,6 +30,7 @@ use crate::replication::packet::{self, MAX_PACKET_BYTES};
 use crate::state::{self, Machine};
 use crate::store::Directory;
 use crate::store::log::{self, Damaged, EntryId, Frame, LogOptions, Position};
+use crate::store::meters::Part;
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(3);
 const ASK_PAUSE: Duration = Duration::from_millis(200);
@@ -161,6 +162,7 @@ impl Patient {
         };
         let dir = self.dir.clone();
         blocking(move || state::write_base(&dir, &base)).await?;
+        self.dir.meters.repairs.add(Part::Base);
         tracing::warn!("repaired the base anchor from a peer: {cause}");
         Ok(())
     }
@@ -175,6 +177,7 @@ impl Patient {
         let mut waiting = Waiting::default();
         let owed = loop {
             if try_copies && self.put_back_from(damage, options).await? > damage {
+                self.dir.meters.repairs.add(Part::Log);
                 tracing::warn!("repaired the commit log from a peer, at position {damage}");
                 return Ok(());
             }
@@ -185,6 +188,7 @@ impl Patient {
             waiting.pause(cause, awaited).await;
         };
         self.roster.owe(owed).await?;
+        self.dir.meters.repairs.add(Part::Log);
         tracing::warn!(
             "cutting the damaged log at position {damage}; the leader will send the rest"
         );

@@ -23,6 +23,7 @@ use self::merge::Merge;
 use self::run::{Cover, Run, Times, Writer};
 use super::Directory;
 use super::log::{Boundary, Position, is_damage};
+use super::meters::{Meters, Part};
 use super::small_file::{list_numbered, numbered};
 use crate::env::{Disk, blocking};
 
@@ -66,6 +67,7 @@ pub struct Index {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
     store_id: u64,
+    meters: Arc<Meters>,
     table_postings: usize,
     inner: Mutex<Inner>,
     /// Changes only while `inner` is locked.
@@ -102,6 +104,7 @@ impl Index {
             disk,
             dir: Self::dir(store),
             store_id: store.store_id,
+            meters: store.meters.clone(),
             table_postings,
             inner: Mutex::default(),
             mark: watch::Sender::default(),
@@ -323,6 +326,7 @@ impl Index {
         let Some(first) = inner.runs.iter().position(|run| run.is_damaged()) else {
             return;
         };
+        self.meters.repairs.add(Part::Index);
         tracing::warn!("rebuilding the key index from the log: {cause}");
         let end = inner.runs.len();
         inner.retire(first..end);

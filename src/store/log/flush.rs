@@ -111,6 +111,7 @@ impl Syncer {
         }
         let segments = self.unsynced.lock().clone();
         *failed = true;
+        self.dir.meters.begin_sync();
         for Unsynced { segment, is_new } in &segments {
             if !planted::bug("skip-sync") {
                 segment.file.sync()?;
@@ -120,6 +121,7 @@ impl Syncer {
             }
         }
         *failed = false;
+        self.dir.meters.end_sync();
         if let Some(finished) = segments.len().checked_sub(1) {
             let mut unsynced = self.unsynced.lock();
             unsynced.drain(..finished);

@@ -17,6 +17,7 @@ use super::writer::Command;
 use crate::env::blocking;
 use crate::planted;
 use crate::store::Directory;
+use crate::store::meters::Part;
 
 /// A pass starts no more often than this, however small the log.
 const SCRUB_PAUSE: Duration = Duration::from_secs(5);
@@ -125,6 +126,7 @@ impl CommitLog {
                 position, cause, ..
             } = damage;
             if frames.is_empty() || mended == Some(position) {
+                self.dir.meters.failed_repairs.add(Part::Log);
                 let why = if frames.is_empty() {
                     "no peer has given a good copy"
                 } else {
@@ -149,6 +151,7 @@ impl CommitLog {
                 // Writes to a deleted file would be confirmed, and gone with the process.
                 self.run(Some(Command::Reopen)).await?;
             }
+            self.dir.meters.repairs.add(Part::Log);
             tracing::warn!("repaired the commit log from a peer: {cause}");
             mended = Some(position);
         }
