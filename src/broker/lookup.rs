@@ -64,6 +64,14 @@ impl Broker {
             ));
         };
         let fields = &request.fields;
+        if fields.get("indexType") == Some("T") {
+            return Err(invalid("tags are not indexed; look up by key"));
+        }
+        if fields.get("lastKey").is_some_and(|key| !key.is_empty()) {
+            return Err(invalid(
+                "lookups have no pages (lastKey); narrow the time range",
+            ));
+        }
         let (kind, max_count) = match fields.flag("_UNIQUE_KEY_QUERY") {
             true => (KeyKind::Unique, UNIQUE_KEY_MESSAGES),
             false => (KeyKind::Word, fields.parse("maxNum")?),

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::{Broker, Handled};
 use crate::access::Caller;
-use crate::config::{BrokerConfig, as_lines};
+use crate::config::{BrokerConfig, Mode, as_lines};
 use crate::protocol::body::DataVersion;
 use crate::protocol::{Command, json};
 
@@ -41,9 +41,26 @@ impl Broker {
     }
 
     pub(super) fn settings_report(&self) -> Command {
+        let mut rows = self.settings().effective();
+        // `mqadmin exportConfigs` 4.9 fails without these. A Raft node's are as DLedger shows them.
+        let (role, id) = match &self.config.mode {
+            Mode::Raft(_) if self.role.borrow().leads() => ("SYNC_MASTER", 0),
+            Mode::Raft(raft) => ("SLAVE", u64::from(raft.own().number) + 1),
+            Mode::Single | Mode::Classic(_) => ("ASYNC_MASTER", 0),
+        };
+        for (key, value) in [
+            ("brokerId", &*id.to_string()),
+            ("brokerRole", role),
+            ("filterServerNums", "0"),
+            ("useTLS", "false"),
+        ] {
+            if rows.iter().all(|&(known, _)| known != key) {
+                rows.push((key, value.into()));
+            }
+        }
         Command::success()
             .with("version", json::to_string(&DataVersion::default()))
-            .with_body(as_lines(&self.settings().effective()))
+            .with_body(as_lines(&rows))
     }
 
     pub(super) async fn change_settings(&self, caller: &Caller, request: &Command) -> Handled {

@@ -264,3 +264,20 @@ fn the_runtime_information_has_all_that_the_exporter_parses() {
         );
     }
 }
+
+#[test]
+fn what_tools_ask_in_vain_is_refused_with_the_reason() {
+    let (_broker, mut peer) = single("");
+    peer.call(&send_with("m", &[("KEYS", "k")])).ok();
+    let fields = json!({"topic": "T", "key": "k", "maxNum": 1, "beginTimestamp": 0, "endTimestamp": i64::MAX});
+    let lookup = |key, value| Request::new(12, fields.clone()).with(key, value);
+    peer.call(&lookup("indexType", "K")).ok();
+    peer.call(&lookup("indexType", "T"))
+        .refused(29, "tags are not indexed");
+    peer.call(&lookup("lastKey", "0@T@K@k"))
+        .refused(29, "no pages");
+    for code in 200_074..=200_079 {
+        peer.call(&Request::new(code, json!({})))
+            .refused(3, "there are no lite topics");
+    }
+}
