@@ -57,6 +57,8 @@ ACTS = {
     # SQL filters and recall are off by default.
     "restricted": Act({"rejectTransactionMessage": "true"}),
     access.ACT: Act(EVERY_KIND | {"messageDelayLevel": "1s"}, prepare=access.protect),
+    # The tools must read messages even where groups are not created on first use.
+    "mqadmin": Act({"traceTopicEnable": "true", "autoCreateSubscriptionGroup": "false"}),
     # One kill serves all, so a transaction stays open for as long as the slowest takes to be ready.
     "failover": Act(EVERY_KIND | {"transactionCheckMax": "1000"}),
 }

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from harness import cluster, remoting
+from harness import cluster, remoting, tools
 from harness.waiting import Failure, wait_for
 
 QUEUES = 4
@@ -35,6 +35,10 @@ class Stagehand:
             case ["follower-addresses"]:
                 followers = set(cluster.BROKER_PORTS) - {self._group.leader().port}
                 return ",".join(f"127.0.0.1:{port}" for port in sorted(followers))
+            case ["mqadmin-page"]:
+                return str(tools.ROOT / "docs" / "mqadmin.md")
+            case ["solitude"]:
+                return self._solitude(topic)
             case ["cue", *action]:
                 return self._cue(topic, action)
             case ["passed"]:
@@ -67,6 +71,13 @@ class Stagehand:
                 self._act(topic, action)
                 self._given[name] = time.time_ns() // 1_000_000
             return str(self._given.get(name, "waiting"))
+
+    def _solitude(self, topic: str) -> str:
+        """Once every unfinished scenario has asked, lets them go on one at a time."""
+        with self._lock:
+            self._awaited[topic] = ["solitude"]
+            all_wait = all(cue == ["solitude"] for cue in self._awaited.values())
+            return "done" if all_wait and topic == min(self._awaited) else "waiting"
 
     def _act(self, topic: str, request: list[str]) -> None:
         match request:

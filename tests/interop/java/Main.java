@@ -22,6 +22,7 @@ final class Main {
     private static final String KINDS = "kinds";
     private static final String RESTRICTED = "restricted";
     private static final String ACCESS = "access";
+    private static final String MQADMIN = "mqadmin";
     private static final String FAILOVER = "failover";
 
     /** No fewer than the failover act has, since those wait for each other. */
@@ -81,6 +82,8 @@ final class Main {
             new Scenario(RESTRICTED, "no-transactions", Transactions::rejected),
             new Scenario(RESTRICTED, "no-sql", Filters::switchedOff),
             new Scenario(ACCESS, "accounts", Signatures::accounts),
+            new Scenario(ACCESS, "mqadmin-access", AdminUsers::run),
+            new Scenario(MQADMIN, "mqadmin", AdminTour::run),
             new Scenario(FAILOVER, "failover-order", Ordering::failover),
             new Scenario(FAILOVER, "failover-delays", Delays::failover),
             new Scenario(FAILOVER, "failover-transactions", Transactions::failover),
@@ -105,7 +108,7 @@ final class Main {
         List<String> names = List.of(args).subList(2, args.length);
         List<Scenario> chosen = scenarios().stream().filter(scenario -> names.contains(scenario.name())).toList();
         Runner.runAndExit(() -> {
-            if (!List.of(SOLO, STANDBY, ACCESS).contains(chosen.get(0).act())) {
+            if (!List.of(SOLO, STANDBY, ACCESS, MQADMIN).contains(chosen.get(0).act())) {
                 prepareForCompany(stage(chosen.get(0), args));
             }
             ExecutorService pool = Executors.newFixedThreadPool(AT_ONCE);

@@ -30,13 +30,13 @@ final class Stage {
     /** The broker under test. A scenario asks only where keelmq differs on purpose, or 4.9 from 5.x. */
     enum Server { KEELMQ, APACHE_4, APACHE_5 }
 
+    final String namesrv;
     final String topic;
     final String group;
     final Server server;
     /** Applied to every client made afterwards. */
     Consumer<ClientConfig> settings = client -> {};
 
-    private final String namesrv;
     private final String scenario;
     private final List<ClientConfig> clients = new ArrayList<>();
     private DefaultMQProducer producer;
@@ -71,6 +71,13 @@ final class Stage {
             if (!answer.equals("waiting")) {
                 return Long.parseLong(answer);
             }
+            Thread.sleep(50);
+        }
+    }
+
+    /** Returns once no other scenario of the act will run until this one has ended. */
+    void awaitSolitude() throws Exception {
+        while (query("solitude").equals("waiting")) {
             Thread.sleep(50);
         }
     }
