@@ -43,6 +43,7 @@ struct Grant {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Locks {
+    #[serde(deserialize_with = "super::stored_map::one_by_one")]
     held: OrdMap<(String, QueueKey), Lock>,
     serial: u64,
 }

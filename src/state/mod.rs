@@ -8,7 +8,7 @@ mod append;
 mod apply;
 mod checkpoint;
 mod dedup;
-mod entry;
+pub mod entry;
 mod filter;
 mod forecast;
 mod image;
@@ -25,6 +25,7 @@ mod query;
 mod rebuild;
 #[cfg(feature = "planted-bugs")]
 mod speculate;
+mod stored_map;
 #[cfg(test)]
 pub mod tests;
 mod users;

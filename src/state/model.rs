@@ -21,6 +21,7 @@ use crate::store::queue::QueueKey;
 pub struct State {
     pub topics: BTreeMap<String, Topic>,
     pub groups: BTreeMap<String, GroupSettings>,
+    #[serde(deserialize_with = "super::stored_map::one_by_one")]
     pub offsets: OrdMap<(String, QueueKey), Progress>,
     pub next_topic_id: u64,
     /// Rises with every change to `topics` or `groups` that clients can see.
@@ -35,6 +36,7 @@ pub struct State {
     /// Rises with every reset of an offset, and every resumption after one.
     pub reset_serial: u64,
     /// The groups that may not read a topic, with that topic.
+    #[serde(deserialize_with = "super::stored_map::one_by_one")]
     pub forbidden: OrdMap<(String, String), ()>,
     pub locks: Locks,
     pub parked: Parked,

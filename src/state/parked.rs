@@ -4,11 +4,8 @@
 //! operation ends the wait and stores the copy that consumers get, and it does so only while the
 //! message is still here. So no failover and no repeated decision delivers one twice or never.
 
-use std::fmt;
-
 use imbl::OrdMap;
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use super::append::{Records, Slots};
 use super::{Done, Outcome, Refused, State};
@@ -43,30 +40,10 @@ pub struct Half {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Parked {
     /// By due time, and then in the order sent.
-    #[serde(deserialize_with = "timers_one_by_one")]
-    pub timers: Timers,
+    #[serde(deserialize_with = "super::stored_map::one_by_one")]
+    pub timers: OrdMap<(i64, Position), Extent>,
+    #[serde(deserialize_with = "super::stored_map::one_by_one")]
     pub halves: OrdMap<Position, Half>,
-}
-
-type Timers = OrdMap<(i64, Position), Extent>;
-
-/// imbl would first gather them all in a list, which makes a start the peak of a node's memory.
-fn timers_one_by_one<'de, D: Deserializer<'de>>(input: D) -> Result<Timers, D::Error> {
-    struct OneByOne;
-
-    impl<'de> Visitor<'de> for OneByOne {
-        type Value = Timers;
-
-        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-            formatter.write_str("a map of timers")
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Timers, A::Error> {
-            std::iter::from_fn(|| entries.next_entry::<(i64, Position), Extent>().transpose())
-                .collect()
-        }
-    }
-    input.deserialize_map(OneByOne)
 }
 
 impl Parked {

@@ -14,6 +14,7 @@ use crate::config::Secret;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Users {
+    #[serde(deserialize_with = "super::stored_map::one_by_one")]
     pub by_name: OrdMap<String, Arc<User>>,
     /// Rises with every change.
     pub serial: u64,

@@ -47,6 +47,7 @@ pub fn keys_in(properties: &str) -> impl Iterator<Item = QueueKey> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LightQueues {
+    #[serde(deserialize_with = "super::stored_map::one_by_one")]
     pub queues: OrdMap<QueueKey, LightQueue>,
     /// How many there are.
     pub cells: u64,
