@@ -11,8 +11,9 @@ use crate::server::{self, Shutdown};
 /// Runs a broker on the caller's tokio runtime, as `keelmq broker -c <settings>` would, and calls
 /// `hook` for its messages. When `stop` resolves, the broker stops as it does on SIGTERM.
 ///
-/// It logs through `tracing`, and raises the process's limit on open files. After an error the
-/// process should exit: the store may be in the middle of a write, which the next start mends.
+/// `KEELMQ_` variables override the file. It logs through `tracing`, and raises the process's
+/// limit on open files. After an error the process should exit: the store may be in the middle of
+/// a write, which the next start mends.
 pub async fn run_broker(
     settings: &Path,
     hook: impl Hook,

@@ -483,7 +483,7 @@ fn peers_are_checked_and_sorted() {
     for (peers, cause) in [
         ("n0-a:1;m0-b:1", "same number"),
         ("n0-a:1;n1-A:1", "two nodes have the address a:1"),
-        ("n0-a:1;node1-b:1", "a letter and then a number"),
+        ("n0-a:1;1-b:1", "starts with a letter"),
         ("n0-a:1;b:1", "n0-host:port"),
         ("n0-a:1 n1-b:1", "host:port"),
         ("n0-a", "host:port"),

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::{Broker, Handled, invalid};
-use crate::config::Peer;
+use crate::config::{Mode, Peer};
 use crate::protocol::{Command, clip};
 use crate::replication::{GroupChange, Progress};
 
@@ -16,7 +16,10 @@ const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 impl Broker {
     pub(super) async fn manage_group(&self, request: &Command) -> Handled {
         let node = || request.fields.require("node");
-        let number = || Peer::parse_number(node()?).map_err(invalid);
+        let number = || match &self.config.mode {
+            Mode::Raft(raft) => raft.number_of(node()?).map_err(invalid),
+            _ => Peer::parse_number(node()?).map_err(invalid),
+        };
         let change = match request.fields.require("action")? {
             "list" => GroupChange::List,
             "add" => {

@@ -24,21 +24,21 @@ pub struct NamesrvArgs {
 #[command(after_help = "\
 Examples:
   keelmq broker -c config/broker-n0.conf
-  keelmq broker -c broker.conf --check")]
+  keelmq broker -c broker.conf --check
+  KEELMQ_BROKER_NAME=solo KEELMQ_EMBEDDED_NAMESRV_PORT=9876 keelmq broker
+
+A variable such as KEELMQ_LISTEN_PORT sets its key, listenPort, whatever the file says.")]
 pub struct BrokerArgs {
     /// The settings file, in the format of RocketMQ's broker.conf
     #[arg(short, long, value_name = "FILE")]
-    config: PathBuf,
+    config: Option<PathBuf>,
     /// Print the effective settings and exit, without touching the store
     #[arg(long)]
     check: bool,
 }
 
 pub async fn namesrv(args: NamesrvArgs) -> anyhow::Result<()> {
-    let config = match &args.config {
-        Some(path) => show_warnings(NamesrvConfig::load(path)?),
-        None => NamesrvConfig::default(),
-    };
+    let config = show_warnings(NamesrvConfig::load_from(args.config.as_deref())?);
     if args.check {
         access::check_file(&config.access).await?;
         return print_settings(&config.effective());
@@ -47,7 +47,7 @@ pub async fn namesrv(args: NamesrvArgs) -> anyhow::Result<()> {
 }
 
 pub async fn broker(args: BrokerArgs) -> anyhow::Result<()> {
-    let config = show_warnings(BrokerConfig::load(&args.config)?);
+    let config = show_warnings(BrokerConfig::load_from(args.config.as_deref())?);
     if args.check {
         access::check_file(&config.access).await?;
         return print_settings(&config.effective());

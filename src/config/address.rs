@@ -1,8 +1,10 @@
 //! Hosts and addresses in settings. Only their form is checked: a name may not resolve yet.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use super::broker::Mode;
 use super::kinds::{Kind, Number, expected, items};
+use super::reader::Reader;
 use super::report::quote;
 
 pub const ALL_INTERFACES: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
@@ -124,6 +126,20 @@ pub fn reachable_ip(bind_address: IpAddr) -> IpAddr {
             )
         })
         .map_or(Ipv4Addr::LOCALHOST.into(), |interface| interface.ip())
+}
+
+/// A node that gives out an IPv6 address must listen for IPv6, as RocketMQ's `0.0.0.0` does.
+pub fn listen_as_advertised(file: &mut Reader, mode: &Mode) {
+    let host = file.get("brokerIP1", &Host);
+    let own_peer = match mode {
+        Mode::Raft(raft) => raft.own_peer(),
+        Mode::Single | Mode::Classic(_) => None,
+    };
+    if host.is_some_and(|host| host.contains(':'))
+        || own_peer.is_some_and(|peer| peer.addr.starts_with('['))
+    {
+        file.assume("bindAddress", &Ipv6Addr::UNSPECIFIED.to_string());
+    }
 }
 
 /// One `host:port`.

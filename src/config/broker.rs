@@ -8,6 +8,7 @@ use super::access::AccessConfig;
 use super::address::Address;
 use super::address::{self, ALL_INTERFACES, Addresses, Host, Ip};
 use super::classic::ClassicConfig;
+use super::embedded::{self, EmbeddedConfig};
 use super::http::HttpConfig;
 use super::kinds::{Choice, FLAG, INT_MAX, Kind, MILLIS, MILLIS_OR_ZERO, Name, Number, SECONDS};
 use super::kinds::{DelayLevels, Hours, HoursOfDay, OrEmpty};
@@ -50,6 +51,8 @@ settings! {
         namesrv_addrs: Vec<String> = "namesrvAddr", Addresses, Vec::new();
         /// At least 3, which leaves room for the VIP port.
         listen_port: u16 = "listenPort", Number(3, u16::MAX), 10911;
+        /// The port that clients are told to connect to, which may be mapped to `listen_port`.
+        advertised_port: u16 = "advertisedListenPort", Number(3, u16::MAX), listen_port;
         bind_address: IpAddr = "bindAddress", Ip, ALL_INTERFACES;
         /// The host that clients are told to connect to: a name, or an IP without brackets.
         broker_host: String = "brokerIP1", Host, address::reachable_ip(bind_address).to_string();
@@ -180,15 +183,26 @@ settings! {
     nested http: HttpConfig;
     nested tls: TlsConfig;
     nested limits: LimitsConfig;
+    nested embedded: EmbeddedConfig;
 }
 
 impl BrokerConfig {
     pub fn load(path: &Path) -> Result<Loaded<Self>, Faults> {
+        Self::load_from(Some(path))
+    }
+
+    /// With no file, the environment must set something: a forgotten `-c` starts no broker.
+    pub fn load_from(path: Option<&Path>) -> Result<Loaded<Self>, Faults> {
         let mut file = Reader::open(path)?;
         let mode = raft::read_mode(&mut file);
+        address::listen_as_advertised(&mut file, &mode);
         let mut config = Self::read(&mut file, mode);
+        if path.is_none() && !file.sets_anything() {
+            let advice = "sets no key; give -c FILE, or variables such as KEELMQ_BROKER_NAME";
+            return Err(file.report.refuse_file(advice.to_owned()));
+        }
         if config.namesrv_addrs.is_empty() && file.are_sound(&["namesrvAddr"]) {
-            config.namesrv_addrs = namesrv_addrs_from_environment(&mut file);
+            config.namesrv_addrs = default_namesrv_addrs(&mut file, &config);
         }
         let role = match &config.mode {
             Mode::Single => Role::SingleBroker,
@@ -217,6 +231,7 @@ impl BrokerConfig {
         if config.access.is_on() && role != Role::SingleBroker {
             (config.tls).require_closed(&mut file, "the port for other nodes");
         }
+        embedded::check_port(&mut file, &config);
         leftovers::judge(&mut file, role);
         file.report.finish(config)
     }
@@ -235,7 +250,7 @@ impl BrokerConfig {
 
     /// The `host:port` that routes give to clients.
     pub fn advertised_addr(&self) -> String {
-        address::join(&self.broker_host, self.listen_port)
+        address::join(&self.broker_host, self.advertised_port)
     }
 
     pub fn ha_port(&self) -> u16 {
@@ -253,7 +268,10 @@ impl BrokerConfig {
         let host = Some(&classic.host).filter(|host| !host.is_empty());
         Some(address::join(
             host.unwrap_or(&self.broker_host),
-            self.ha_port(),
+            match classic.advertised_port {
+                0 => self.ha_port(),
+                mapped => mapped,
+            },
         ))
     }
 
@@ -317,10 +335,16 @@ fn default_broker_name(mode: &Mode) -> String {
     }
 }
 
-fn namesrv_addrs_from_environment(file: &mut Reader) -> Vec<String> {
+fn default_namesrv_addrs(file: &mut Reader, config: &BrokerConfig) -> Vec<String> {
     let text = std::env::var_os("NAMESRV_ADDR").unwrap_or_default();
     match Addresses.parse(&text.to_string_lossy()) {
         Ok(addrs) if !addrs.is_empty() => return addrs,
+        Ok(_) if let Some(namesrv) = &config.embedded.namesrv => {
+            match embedded::name_servers(config, namesrv.listen_port) {
+                Ok(addrs) => return addrs,
+                Err(message) => file.fault("namesrvAddr", message),
+            }
+        }
         Ok(_) => file.warn(
             "namesrvAddr",
             "not set, nor is NAMESRV_ADDR: clients will find no route to this broker",

@@ -30,6 +30,8 @@ settings! {
         broker_id: u64 = "brokerId", Number(0, u64::from(INT_MAX)), 0;
         /// 0 stands for the port after `listenPort`.
         port: u16 = "haListenPort", Number(0, u16::MAX), 0;
+        /// The port that slaves are told to connect to. 0 stands for the one that is bound.
+        advertised_port: u16 = "advertisedHaPort", Number(0, u16::MAX), 0;
         /// The host at which slaves reach this node, if not `brokerIP1`.
         host: String = "brokerIP2", OrEmpty(super::address::Host), String::new();
         master_addr: String = "haMasterAddress", OrEmpty(Address), String::new();

@@ -48,6 +48,10 @@ pub fn is_rocketmq_key(key: &str) -> bool {
     ROCKETMQ_KEYS.contains(key)
 }
 
+pub fn of_rocketmq() -> impl Iterator<Item = &'static str> {
+    ROCKETMQ_KEYS.iter().copied()
+}
+
 /// Whether passing over `key` could cost replication, durability or security.
 pub fn is_critical(key: &str) -> bool {
     let folded = fold(key);
@@ -104,7 +108,7 @@ pub fn nearest(unknown: &str, own: &[&'static str]) -> Nearest {
 }
 
 /// Drops letter case and punctuation, so that `ACL_ENABLE` equals `aclEnable`.
-fn fold(key: &str) -> String {
+pub fn fold(key: &str) -> String {
     key.chars()
         .filter(char::is_ascii_alphanumeric)
         .take(MAX_COMPARED_CHARS)

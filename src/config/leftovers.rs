@@ -101,6 +101,7 @@ enum Verdict {
 }
 
 pub fn judge(file: &mut Reader, role: Role) {
+    file.settle_variables();
     let mut unknown_keys = 0;
     let mut verdicts = Vec::new();
     for (key, entry) in &file.entries {

@@ -4,7 +4,8 @@
 //! and key. A node never starts unreplicated or open because a line was passed over. Loading
 //! touches no store and resolves no host name.
 //!
-//! `syntax` turns a file into entries. The `settings!` tables in `broker`, `raft`, `classic` and `namesrv`
+//! `syntax` turns a file into entries, and `variables` the environment.
+//! The `settings!` tables in `broker`, `raft`, `classic` and `namesrv`
 //! take the entries they know from a `Reader`, and `leftovers` judges the rest. To add a key, add
 //! a row to its table.
 
@@ -12,6 +13,7 @@ mod access;
 mod address;
 mod broker;
 mod classic;
+mod embedded;
 mod http;
 mod inert;
 mod keys;
@@ -28,6 +30,7 @@ mod secret;
 mod syntax;
 mod table;
 mod tls;
+mod variables;
 
 pub use access::AccessConfig;
 pub use broker::{BrokerConfig, FlushMode, Mode};
@@ -41,3 +44,4 @@ pub use report::Loaded;
 pub use secret::Secret;
 pub use syntax::read_text;
 pub use tls::{ClientCertificate, PeerMode, TlsConfig, TlsMode};
+pub use variables::variable_for;

@@ -33,24 +33,32 @@ settings! {
 }
 
 impl NamesrvConfig {
-    pub fn load(path: &Path) -> Result<Loaded<Self>, Faults> {
+    pub fn load_from(path: Option<&Path>) -> Result<Loaded<Self>, Faults> {
         let mut file = Reader::open(path)?;
-        let config = Self::read(&mut file);
-        if config.access.is_on() {
-            (config.tls).require_closed(&mut file, "broker registration");
-        }
+        let config = Self::read_checked(&mut file);
         leftovers::judge(&mut file, Role::NameServer);
         file.report.finish(config)
+    }
+
+    /// For a name server that shares its environment with brokers, which judge the other variables.
+    pub fn load_beside_brokers(path: &Path) -> Result<Loaded<Self>, Faults> {
+        let mut file = Reader::open(Some(path))?;
+        let config = Self::read_checked(&mut file);
+        file.pass_over_variables();
+        leftovers::judge(&mut file, Role::NameServer);
+        file.report.finish(config)
+    }
+
+    pub(super) fn read_checked(file: &mut Reader) -> Self {
+        let config = Self::read(file);
+        if config.access.is_on() {
+            (config.tls).require_closed(file, "broker registration");
+        }
+        config
     }
 
     /// Every setting in force. Written as `key=value` lines, they load to the same settings.
     pub fn effective(&self) -> Vec<(&'static str, String)> {
         self.rows()
-    }
-}
-
-impl Default for NamesrvConfig {
-    fn default() -> Self {
-        Self::read(&mut Reader::empty())
     }
 }

@@ -7,13 +7,15 @@ use super::address::parse_address;
 use super::broker::Mode;
 use super::classic::{self, ClassicConfig};
 use super::kinds::OrEmpty;
-use super::kinds::{FLAG, Kind, MILLIS, Name, expected, items};
+use super::kinds::{FLAG, Kind, MILLIS, Name, Number, expected, items};
 use super::reader::Reader;
 use super::table::settings;
 
 /// The key that turns Raft on. The spelling is RocketMQ's.
 pub const SWITCH: &str = "enableDLegerCommitLog";
 const MEMBERSHIP_KEYS: [&str; 3] = ["dLegerGroup", "dLegerPeers", "dLegerSelfId"];
+const PORT_KEY: &str = "raftListenPort";
+const MAX_NAME_BYTES: usize = 63;
 const TIMING_KEYS: [&str; 3] = [
     "raftHeartbeatMillis",
     "raftElectionMinMillis",
@@ -22,7 +24,7 @@ const TIMING_KEYS: [&str; 3] = [
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Peer {
-    /// A lower-case letter, then `number`.
+    /// In lower case. It ends in `number`.
     pub name: String,
     pub number: u32,
     /// The `host:port` at which the other peers reach this one.
@@ -35,7 +37,7 @@ impl Peer {
         parse_peer(text)
     }
 
-    /// The number in a name such as `n2`.
+    /// The number in a name such as `n2` or `mq-2`.
     pub fn parse_number(name: &str) -> Result<u32, String> {
         parse_peer_name(name).map(|(_, number)| number)
     }
@@ -56,6 +58,9 @@ settings! {
         self_name: String = "dLegerSelfId", PeerName, String::new();
         /// Sorted by number. Numbers and addresses are unique.
         peers: Vec<Peer> = "dLegerPeers", Peers, Vec::new();
+        /// The port that this node binds. Its address in `peers` may be mapped to it.
+        listen_port: u16 = "raftListenPort", Number(1, u16::MAX),
+            peers.iter().find(|peer| peer.name == self_name).map_or(0, Peer::port);
         /// The name of the node that should lead whenever it can, or empty.
         preferred_leader_name: String = "preferredLeaderId", OrEmpty(PeerName), String::new();
         heartbeat: Duration = "raftHeartbeatMillis", MILLIS, Duration::from_millis(50);
@@ -65,11 +70,7 @@ settings! {
 }
 
 pub fn read_mode(file: &mut Reader) -> Mode {
-    let describes_group = |key: &&str| {
-        file.entries
-            .get(*key)
-            .is_some_and(|entry| !entry.value.is_empty())
-    };
+    let describes_group = |key: &&str| file.entry(key).is_some_and(|it| !it.value.is_empty());
     let group_key = MEMBERSHIP_KEYS.into_iter().find(describes_group);
     let enabled = match (file.get(SWITCH, &FLAG), group_key) {
         (Some(enabled), _) => enabled,
@@ -83,7 +84,11 @@ pub fn read_mode(file: &mut Reader) -> Mode {
         }
     };
     if !enabled {
-        for key in MEMBERSHIP_KEYS.into_iter().chain(TIMING_KEYS) {
+        for key in MEMBERSHIP_KEYS
+            .into_iter()
+            .chain(TIMING_KEYS)
+            .chain([PORT_KEY])
+        {
             file.claimed.push(key);
             if file.has(key) {
                 file.warn(key, format!("inert unless {SWITCH}=true"));
@@ -114,12 +119,17 @@ impl RaftConfig {
     pub(super) fn check_own_port(&self, file: &mut Reader, client_ports: [u16; 2]) {
         let Some(own) = self.own_peer() else { return };
         let [main, vip] = client_ports;
-        if client_ports.contains(&own.port()) && file.are_sound(&["listenPort"]) {
+        if client_ports.contains(&self.listen_port) && file.are_sound(&["listenPort"]) {
             let message = format!(
                 "{} needs a port of its own: clients use {main} (listenPort) and {vip} (the VIP port)",
                 own.name
             );
-            file.fault("dLegerPeers", message);
+            let key = if file.has(PORT_KEY) {
+                PORT_KEY
+            } else {
+                "dLegerPeers"
+            };
+            file.fault(key, message);
         }
     }
 
@@ -136,13 +146,25 @@ impl RaftConfig {
         Peer::parse_number(&self.preferred_leader_name).ok()
     }
 
+    /// Refuses another name with a listed node's number, which may be that of another group's node.
+    pub fn number_of(&self, name: &str) -> Result<u32, String> {
+        let (name, number) = parse_peer_name(name)?;
+        match self.peers.iter().find(|peer| peer.number == number) {
+            Some(peer) if peer.name != name => Err(format!(
+                "this group has no node {name}; its node {number} is {}",
+                peer.name
+            )),
+            _ => Ok(number),
+        }
+    }
+
     /// A node that `dLegerPeers` does not list goes by the usual letter.
     pub fn name_of(&self, number: u32) -> String {
         let listed = self.peers.iter().find(|peer| peer.number == number);
         listed.map_or_else(|| format!("n{number}"), |peer| peer.name.clone())
     }
 
-    fn own_peer(&self) -> Option<&Peer> {
+    pub(super) fn own_peer(&self) -> Option<&Peer> {
         self.peers.iter().find(|peer| peer.name == self.self_name)
     }
 
@@ -202,12 +224,27 @@ impl Kind<String> for PeerName {
     }
 }
 
+/// A hyphen after a digit, which in `mq-0-mq-0.example:40911` parts the name from the address.
+fn name_end(text: &str) -> Option<usize> {
+    let mut pairs = text.as_bytes().windows(2);
+    let digit = pairs.position(|pair| pair[0].is_ascii_digit() && pair[1] == b'-')?;
+    Some(digit + 1)
+}
+
 fn parse_peer_name(text: &str) -> Result<(String, u32), String> {
-    text.strip_prefix(|c: char| c.is_ascii_alphabetic())
-        .filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))
-        .and_then(|digits| digits.parse().ok())
-        .map(|number| (text.to_ascii_lowercase(), number))
-        .ok_or_else(|| expected("a letter and then a number, such as n0", text))
+    let stem = text.trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_word = text.len() <= MAX_NAME_BYTES
+        && stem.starts_with(|c: char| c.is_ascii_alphabetic())
+        && stem
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
+    let number = text[stem.len()..].parse().ok().filter(|_| is_word);
+    let what = "a name that starts with a letter and ends in a number, such as n0 or mq-0";
+    let number = number.ok_or_else(|| expected(what, text))?;
+    match name_end(text) {
+        Some(_) => Err(expected("a name with no hyphen after a digit", text)),
+        None => Ok((text.to_ascii_lowercase(), number)),
+    }
 }
 
 struct Peers;
@@ -242,14 +279,11 @@ impl Kind<Vec<Peer>> for Peers {
 }
 
 fn parse_peer(text: &str) -> Result<Peer, String> {
-    // Only the first hyphen separates; the host name may have more.
-    let (name, addr) = text
-        .split_once('-')
-        .ok_or_else(|| expected("a node such as n0-host:port", text))?;
-    let (name, number) = parse_peer_name(name)?;
+    let end = name_end(text).ok_or_else(|| expected("a node such as n0-host:port", text))?;
+    let (name, number) = parse_peer_name(&text[..end])?;
     Ok(Peer {
         name,
         number,
-        addr: parse_address(addr)?,
+        addr: parse_address(&text[end + 1..])?,
     })
 }

@@ -10,20 +10,43 @@ pub struct Loaded<T> {
     pub warnings: Vec<Finding>,
 }
 
-/// One warning or fault, shown on one line as `file:line: key: message`.
-#[derive(Debug)]
+/// Where a setting was given. The order is that in which findings are listed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    Line(usize),
+    Variable(String),
+    Nowhere,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Line(line) => write!(f, "line {line}"),
+            Self::Variable(name) => write!(f, "{}", clip(name).escape_debug()),
+            Self::Nowhere => write!(f, "the default"),
+        }
+    }
+}
+
+/// One warning or fault, shown on one line as `file:line: key: message`, or as
+/// `environment: VARIABLE: message`.
+#[derive(Debug, PartialEq)]
 pub struct Finding {
-    file: PathBuf,
-    line: Option<usize>,
+    file: Option<PathBuf>,
+    place: Place,
     key: Option<String>,
     message: String,
 }
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.file.display())?;
-        if let Some(line) = self.line {
-            write!(f, ":{line}")?;
+        match (&self.file, &self.place) {
+            (_, Place::Variable(_)) => {
+                return write!(f, "environment: {}: {}", self.place, self.message);
+            }
+            (Some(file), Place::Line(line)) => write!(f, "{}:{line}", file.display())?,
+            (Some(file), Place::Nowhere) => write!(f, "{}", file.display())?,
+            (None, _) => write!(f, "environment")?,
         }
         if let Some(key) = &self.key {
             write!(f, ": {}", key.escape_debug())?;
@@ -39,38 +62,38 @@ pub struct Faults(Vec<Finding>);
 
 /// Collects findings, so that one run reports them all.
 pub struct Report {
-    file: PathBuf,
+    file: Option<PathBuf>,
     warnings: Vec<Finding>,
     faults: Vec<Finding>,
 }
 
 impl Report {
-    pub fn new(file: &Path) -> Self {
+    pub fn new(file: Option<&Path>) -> Self {
         Self {
-            file: file.to_owned(),
+            file: file.map(Path::to_owned),
             warnings: Vec::new(),
             faults: Vec::new(),
         }
     }
 
-    pub fn warn(&mut self, line: Option<usize>, key: &str, message: impl Into<String>) {
+    pub fn warn(&mut self, place: Place, key: &str, message: impl Into<String>) {
         self.warnings
-            .push(self.finding(line, Some(key), message.into()));
+            .push(self.finding(place, Some(key), message.into()));
     }
 
-    pub fn fault(&mut self, line: Option<usize>, key: &str, message: impl Into<String>) {
+    pub fn fault(&mut self, place: Place, key: &str, message: impl Into<String>) {
         self.faults
-            .push(self.finding(line, Some(key), message.into()));
+            .push(self.finding(place, Some(key), message.into()));
     }
 
     pub fn warn_of_file(&mut self, message: &str) {
         self.warnings
-            .push(self.finding(None, None, message.to_owned()));
+            .push(self.finding(Place::Nowhere, None, message.to_owned()));
     }
 
     /// Refuses a file that could not be read as settings at all.
     pub fn refuse_file(self, message: String) -> Faults {
-        Faults(vec![self.finding(None, None, message)])
+        Faults(vec![self.finding(Place::Nowhere, None, message)])
     }
 
     pub fn has_fault(&self, key: &str) -> bool {
@@ -80,9 +103,10 @@ impl Report {
     }
 
     pub fn finish<T>(mut self, config: T) -> Result<Loaded<T>, Faults> {
-        let position = |finding: &Finding| finding.line.unwrap_or(usize::MAX);
-        self.warnings.sort_by_key(position);
-        self.faults.sort_by_key(position);
+        self.warnings.sort_by(|a, b| a.place.cmp(&b.place));
+        self.faults.sort_by(|a, b| a.place.cmp(&b.place));
+        // A broker and its embedded name server read some keys alike.
+        self.warnings.dedup();
         if self.faults.is_empty() {
             Ok(Loaded {
                 config,
@@ -93,10 +117,10 @@ impl Report {
         }
     }
 
-    fn finding(&self, line: Option<usize>, key: Option<&str>, message: String) -> Finding {
+    fn finding(&self, place: Place, key: Option<&str>, message: String) -> Finding {
         Finding {
             file: self.file.clone(),
-            line,
+            place,
             key: key.map(clip),
             message,
         }

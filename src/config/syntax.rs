@@ -12,13 +12,13 @@ use encoding_rs::UTF_8;
 use java_properties::{LineContent, PropertiesIter};
 
 use super::keys;
-use super::report::Report;
+use super::report::{Place, Report};
 
 /// Over ten times the size of a file that sets every key RocketMQ has.
 const MAX_FILE_BYTES: u64 = 256 * 1024;
 
 pub struct Entry {
-    pub line: usize,
+    pub place: Place,
     pub key: String,
     pub value: String,
     /// The entry as written, continuation lines included.
@@ -26,6 +26,23 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// A value that has no escapes. It is held to the rules of a file, since an env file passes
+    /// its comments and quotes on, but only a `#` that starts a word is taken for a comment.
+    pub fn verbatim(place: Place, key: &str, value: &str) -> Self {
+        let value = value.trim_matches(is_padding);
+        let has_comment = value
+            .split(is_padding)
+            .skip(1)
+            .any(|it| it.starts_with('#'));
+        let source = value.replace('\\', "\\\\");
+        Self {
+            place,
+            key: key.to_owned(),
+            value: value.to_owned(),
+            source: if has_comment { source } else { escape(&source) },
+        }
+    }
+
     /// The value, unless Java's reading of it is likely to differ from its author's.
     pub fn plain_value(&self) -> Result<&str, String> {
         const QUOTES: [char; 7] = ['"', '\'', '`', '“', '”', '‘', '’'];
@@ -107,7 +124,11 @@ pub fn entries(text: &str, report: &mut Report) -> Vec<Entry> {
                 Ok((_, LineContent::Comment(_))) => continue,
                 Err(error) => {
                     let line = error.line_number().unwrap_or(1);
-                    report.fault(Some(line), first_word(&lines[line - 1]), BACKSLASH_ADVICE);
+                    report.fault(
+                        Place::Line(line),
+                        first_word(&lines[line - 1]),
+                        BACKSLASH_ADVICE,
+                    );
                     continue;
                 }
             };
@@ -117,17 +138,17 @@ pub fn entries(text: &str, report: &mut Report) -> Vec<Entry> {
         if written[1..].iter().any(|line| looks_like_setting(line)) {
             let message =
                 "the final backslash makes the next setting part of this value; remove it";
-            report.fault(Some(line), &key, message);
+            report.fault(Place::Line(line), &key, message);
         } else if source.contains(char::REPLACEMENT_CHARACTER) {
             report.fault(
-                Some(line),
+                Place::Line(line),
                 &key,
                 "holds bytes that are not UTF-8; save the file as UTF-8",
             );
         }
         let value = value.trim_matches(is_padding).to_owned();
         entries.push(Entry {
-            line,
+            place: Place::Line(line),
             key,
             value,
             source,
@@ -206,10 +227,10 @@ mod tests {
         ) {
             let before = format!("{before}\n\n");
             let text = format!("{before}key=value\n{after}");
-            let entries = entries(&text, &mut Report::new(Path::new("")));
+            let entries = entries(&text, &mut Report::new(None));
             let found = entries.iter().find(|entry| entry.key == "key");
             let line = before.replace("\r\n", "\n").split(['\r', '\n']).count();
-            prop_assert_eq!(found.map(|entry| (entry.line, entry.plain_value())), Some((line, Ok("value"))));
+            prop_assert_eq!(found.map(|entry| (&entry.place, entry.plain_value())), Some((&Place::Line(line), Ok("value"))));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Puts a broker together and runs it. Only here are a mode and the real machine chosen.
 
+mod embedded;
 mod name_server;
 pub mod offline;
 mod store;
@@ -55,10 +56,12 @@ pub async fn run_broker(
         clock: Arc::new(SystemClock),
         fatal: Fatal::default(),
     };
+    let namesrv = config.embedded.namesrv.clone();
+    let broker = run(&env, config, hook, shutdown);
     tokio::select! {
         biased;
         cause = env.fatal.raised() => bail!("stopping, to keep the data safe: {cause}"),
-        ended = run(&env, config, hook, shutdown) => ended,
+        ended = embedded::with_name_server(namesrv, broker) => ended,
     }
 }
 

@@ -11,12 +11,22 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 
 use crate::cli::daemon::show_warnings;
-use crate::config::{BrokerConfig, NamesrvConfig};
+use crate::config::{BrokerConfig, NamesrvConfig, variable_for};
 
 const HOST: &str = "127.0.0.1";
 const NODE_COUNT: u16 = 3;
 const PORT_STEP: u16 = 10;
 const RAFT_PORT_OFFSET: u16 = 2;
+const HTTP_PORT_OFFSET: u16 = 3;
+/// Besides the keys that follow the command line, those that no two nodes can share.
+const PER_NODE_KEYS: [&str; 6] = [
+    "advertisedListenPort",
+    "dLegerSelfId",
+    "embeddedNamesrvPort",
+    "raftListenPort",
+    "storePathCommitLog",
+    "storePathDLedgerCommitLog",
+];
 
 pub struct Layout {
     pub dir: PathBuf,
@@ -36,6 +46,7 @@ pub struct Node {
 impl Layout {
     /// Locks the directory, brings its settings files up to date and loads them.
     pub fn prepare(dir: &Path, namesrv_port: u16, base_port: u16) -> anyhow::Result<Self> {
+        refuse_variables(&PER_NODE_KEYS)?;
         let dir = fs::create_dir_all(dir)
             .and_then(|()| fs::canonicalize(dir))
             .with_context(|| format!("cannot use the directory {}", dir.display()))?;
@@ -48,7 +59,7 @@ impl Layout {
             ("kvConfigPath", path_value(&dir.join("kvConfig.json"))?),
         ];
         update_settings(&namesrv_file, &format!("bindAddress={HOST}\n"), &managed)?;
-        let namesrv = show_warnings(NamesrvConfig::load(&namesrv_file)?);
+        let namesrv = show_warnings(NamesrvConfig::load_beside_brokers(&namesrv_file)?);
 
         let members =
             (0..NODE_COUNT).map(|number| (format!("n{number}"), base_port + number * PORT_STEP));
@@ -63,10 +74,11 @@ impl Layout {
                 "brokerClusterName=DefaultCluster\nbrokerName=broker-a\n\
                  bindAddress={HOST}\nbrokerIP1={HOST}\n\
                  enableDLegerCommitLog=true\ndLegerGroup=broker-a\ndLegerSelfId={name}\n\
-                 standbyRoutes=true\n"
+                 standbyRoutes=true\nhttpMessageLookup=true\n"
             );
             let managed = [
                 ("listenPort", port.to_string()),
+                ("httpPort", (port + HTTP_PORT_OFFSET).to_string()),
                 ("namesrvAddr", namesrv_addr.clone()),
                 ("dLegerPeers", peers.clone()),
                 ("storePathRootDir", path_value(&dir.join(&name))?),
@@ -92,19 +104,26 @@ impl Layout {
 }
 
 impl Node {
-    pub fn listen_addrs(&self) -> [SocketAddr; 3] {
-        let BrokerConfig {
-            bind_address,
-            listen_port,
-            ..
-        } = self.config;
+    pub fn listen_addrs(&self) -> impl Iterator<Item = SocketAddr> {
+        let config = &self.config;
         let ports = [
-            listen_port,
-            self.config.vip_port(),
-            listen_port + RAFT_PORT_OFFSET,
+            config.listen_port,
+            config.vip_port(),
+            config.listen_port + RAFT_PORT_OFFSET,
         ];
-        ports.map(|port| SocketAddr::new(bind_address, port))
+        let addrs = ports.map(|port| SocketAddr::new(config.bind_address, port));
+        addrs.into_iter().chain(config.http.addr())
     }
+}
+
+/// Every process of the cluster has the same environment, which overrides their files.
+fn refuse_variables(keys: &[&str]) -> anyhow::Result<()> {
+    for key in keys {
+        if let Some(name) = variable_for(key) {
+            bail!("`keelmq cluster` chooses {key} for each of its processes; unset {name}");
+        }
+    }
+    Ok(())
 }
 
 fn lock(dir: &Path) -> anyhow::Result<File> {
@@ -136,6 +155,7 @@ fn path_value(path: &Path) -> anyhow::Result<String> {
 /// Sets the `managed` keys in the file, which starts out as `initial`.
 fn update_settings(path: &Path, initial: &str, managed: &[(&str, String)]) -> anyhow::Result<()> {
     let keys: Vec<&str> = managed.iter().map(|(key, _)| *key).collect();
+    refuse_variables(&keys)?;
     let old = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => format!(
             "# Your changes here are kept, except to the keys that `keelmq cluster` sets at each start:\n# {}\n{initial}",

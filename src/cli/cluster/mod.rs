@@ -32,7 +32,8 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Everything listens on 127.0.0.1. A broker on port P also uses P-2 (the VIP port) and P+2 (Raft).
+Everything listens on 127.0.0.1. A broker on port P also uses P-2 (the VIP port), P+2 (Raft)
+and P+3 (HTTP).
 
 Examples:
   keelmq cluster
@@ -73,6 +74,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             node.log_file.display()
         ));
         supervisors.push(supervise(child, &program, node, &shutdown));
+        if let Some(addr) = node.config.http.addr() {
+            say(format_args!("  console    http://{addr}/"));
+        }
     }
     say("Ctrl-C stops them all. Kill the leader's pid to see a failover.");
 

@@ -56,9 +56,10 @@ pub async fn listen(
     config: &RaftConfig,
     bind_address: IpAddr,
 ) -> io::Result<Box<dyn Listener>> {
-    let addr = SocketAddr::new(bind_address, config.own().port()).to_string();
+    let addr = SocketAddr::new(bind_address, config.listen_port).to_string();
     env.net.listen(&addr).await.map_err(|error| {
-        let cause = format!("cannot listen for peers on {addr} (dLegerPeers): {error}");
+        let cause =
+            format!("cannot listen for peers on {addr} (dLegerPeers or raftListenPort): {error}");
         io::Error::new(error.kind(), cause)
     })
 }

@@ -36,6 +36,7 @@ impl Node {
             group: "g".into(),
             self_name: format!("n{number}"),
             peers: (0..3.max(number as u32 + 1)).map(peer).collect(),
+            listen_port: number as u16,
             preferred_leader_name: String::new(),
             heartbeat: Duration::from_millis(50),
             election_min: Duration::from_millis(150),
