@@ -10,6 +10,9 @@ mod codec;
 mod config;
 mod embed;
 mod env;
+#[cfg(any(test, feature = "fuzzing"))]
+#[path = "../fuzz/targets/mod.rs"]
+pub mod fuzz;
 mod hook;
 mod http;
 mod namesrv;

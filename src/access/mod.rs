@@ -11,7 +11,7 @@
 
 mod addresses;
 mod caller;
-mod file;
+pub mod file;
 mod reload;
 mod rules;
 mod signed;

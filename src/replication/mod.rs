@@ -9,7 +9,7 @@ pub mod classic;
 mod gate;
 mod health;
 mod local;
-mod packet;
+pub mod packet;
 pub mod raft;
 mod replica;
 pub mod single;

@@ -10,7 +10,7 @@ mod replicas;
 mod seat;
 mod slave;
 mod slaves;
-mod wire;
+pub mod wire;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};

@@ -10,13 +10,13 @@ mod handshake;
 mod link;
 mod log_store;
 mod membership;
-mod messages;
+pub mod messages;
 mod monitor;
 mod network;
 mod readmission;
 mod relay;
 mod replicas;
-mod roster;
+pub mod roster;
 mod service;
 mod state_machine;
 #[cfg(test)]
