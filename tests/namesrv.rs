@@ -251,23 +251,26 @@ fn commands_name_a_busy_port_and_an_empty_name_server() {
         server.ports.main().to_string(),
         format!("127.0.0.1:{}", server.ports.main()),
     );
-    let cases: [(&[&str], &str); 5] = [
-        (&["namesrv", "-c", "namesrv.conf"], "cannot listen on"),
+    let cases: [(&[&str], i32, &str); 5] = [
+        (&["namesrv", "-c", "namesrv.conf"], 1, "cannot listen on"),
         (
             &["cluster", "--namesrv-port", &port],
+            1,
             "choose another --namesrv-port",
         ),
-        (&["status", "--timeout", "0"], "no broker is registered"),
+        (&["status", "--timeout", "0"], 4, "no broker is registered"),
         (
             &["produce", "-t", "T", "hi", "--timeout", "0"],
+            4,
             "autoCreateTopicEnable",
         ),
         (
             &["consume", "-t", "T"],
+            3,
             "no live broker has a readable topic",
         ),
     ];
-    for (args, cause) in cases {
+    for (args, code, cause) in cases {
         let mut command = keelmq();
         command
             .args(args)
@@ -281,7 +284,7 @@ fn commands_name_a_busy_port_and_an_empty_name_server() {
         let stderr = String::from_utf8(stderr).unwrap();
         assert_eq!(
             (status.code(), stdout.len()),
-            (Some(1), 0),
+            (Some(code), 0),
             "{args:?}: {stderr}"
         );
         assert!(stderr.contains(cause), "{args:?}: {stderr}");

@@ -5,6 +5,7 @@
 //! current passes a read barrier first.
 
 mod admin;
+mod backup;
 mod catalog;
 mod clients;
 mod clock;
@@ -264,6 +265,7 @@ impl Broker {
             request::REMOVE_COLD_DATA_FLOW_CTR_CONFIG => self.remove_cold_threshold(request),
             request::GET_COLD_DATA_FLOW_CTR_INFO => Ok(self.cold_report()),
             request::MANAGE_GROUP => self.manage_group(request).await,
+            request::BACKUP => self.backup(request).await,
 
             _ => self.administer(request).await,
         }

@@ -2,12 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
-use serde::Deserialize;
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
+use super::brokers::{Brokers, Scope};
+use super::exit::Exit;
+use super::notice;
+use super::output::{Format, Row, or_blank};
 use super::session::{Failure, Session, SessionArgs};
-use super::status::align;
-use super::{notice, print};
 use crate::protocol::codes::request;
 use crate::protocol::{Command, json};
 
@@ -19,13 +22,10 @@ const NOTICE_INTERVAL: Duration = Duration::from_secs(2);
 #[derive(clap::Args)]
 pub struct Target {
     /// Any live member's client address; spares asking a name server
-    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "broker_name")]
     broker: Option<String>,
-    /// The broker group, if the name server knows several
-    #[arg(long, value_name = "NAME", conflicts_with = "broker")]
-    broker_name: Option<String>,
     #[command(flatten)]
-    session: SessionArgs,
+    scope: Scope,
 }
 
 #[derive(clap::Subcommand)]
@@ -38,9 +38,15 @@ Examples:
   keelmq member remove n3
   keelmq member replace n1                after wiping and restarting n1")]
 pub enum MemberAction {
-    /// Show the group's nodes as its leader sees them
+    /// Show each group's nodes as its leader sees them
+    #[command(
+        after_help = "Examples:\n  keelmq member list\n  keelmq member list --broker 10.0.0.1:10911 --json"
+    )]
     List(Target),
     /// Make a running, empty node a voter once it has caught up
+    #[command(
+        after_help = "Example:\n  keelmq member add n3-10.0.0.4:40911     after starting n3 with an empty store"
+    )]
     Add {
         /// Its entry in dLegerPeers
         #[arg(value_name = "NODE-HOST:PORT")]
@@ -49,8 +55,12 @@ pub enum MemberAction {
         target: Target,
     },
     /// Take a node out of the group
+    #[command(after_help = "Example:\n  keelmq member remove n3 --broker-name broker-b")]
     Remove(NodeArgs),
     /// Put a wiped and restarted node in the place of its former self
+    #[command(
+        after_help = "Example:\n  keelmq member replace n1     after wiping and restarting n1"
+    )]
     Replace(NodeArgs),
 }
 
@@ -58,6 +68,7 @@ pub enum MemberAction {
 #[command(after_help = "Example:\n  keelmq leader transfer n2")]
 pub enum LeaderAction {
     /// Move the lead to a node
+    #[command(after_help = "Example:\n  keelmq leader transfer n2")]
     Transfer(NodeArgs),
 }
 
@@ -84,6 +95,8 @@ pub struct PromoteArgs {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
     session: SessionArgs,
 }
 
@@ -92,15 +105,42 @@ struct Members {
     members: Vec<Member>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all(deserialize = "camelCase"))]
 struct Member {
+    /// Unknown without a name server.
+    #[serde(skip_deserializing)]
+    broker: Option<String>,
     node: String,
     address: String,
     role: String,
     condition: String,
     applied: Option<u64>,
     disk_used_percent: Option<u8>,
+}
+
+impl Row for Member {
+    const HEADINGS: &[&str] = &[
+        "BROKER",
+        "NODE",
+        "PEER-ADDRESS",
+        "ROLE",
+        "CONDITION",
+        "APPLIED",
+        "DISK",
+    ];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            or_blank(self.broker.as_ref()),
+            self.node.clone(),
+            self.address.clone(),
+            self.role.clone(),
+            self.condition.clone(),
+            or_blank(self.applied),
+            or_blank(self.disk_used_percent.map(|used| format!("{used}%"))),
+        ]
+    }
 }
 
 pub async fn member(action: MemberAction) -> anyhow::Result<()> {
@@ -117,7 +157,7 @@ pub async fn leader(LeaderAction::Transfer(args): LeaderAction) -> anyhow::Resul
 }
 
 pub async fn promote(args: PromoteArgs) -> anyhow::Result<()> {
-    let session = Session::from(args.session);
+    let session = Session::open(&args.session).await?;
     let request = Command::request(request::MANAGE_GROUP)
         .with("action", "promote")
         .with("force", args.force);
@@ -128,21 +168,51 @@ pub async fn promote(args: PromoteArgs) -> anyhow::Result<()> {
             .into_success()?)
     };
     session.retrying(step).await?;
-    print(&format!("{} is the master\n", args.slave))
+    let text = || format!("{} is the master\n", args.slave);
+    args.format.print(&json!({"master": args.slave}), text)
 }
 
 async fn run(action: &str, node: &str, target: Target) -> anyhow::Result<()> {
-    let session = Session::from(target.session);
+    let brokers = target.scope.connect().await?;
     let request = Command::request(request::MANAGE_GROUP)
         .with("action", action)
         .with("node", node);
+    let mut members = Vec::new();
+    if let Some(addr) = &target.broker {
+        members = manage(&brokers, &request, async || Ok(addr.clone())).await?;
+    } else {
+        let names = brokers.names().await?;
+        if names.len() > 1 && action != "list" {
+            return Err(
+                Exit::Usage.because(format_args!("choose one of {names:?} with --broker-name"))
+            );
+        }
+        for name in names {
+            let listed = manage(&brokers, &request, async || {
+                any_member(&brokers.session, &name).await
+            });
+            let listed = listed.await.with_context(|| name.clone())?;
+            let broker = || Some(name.clone());
+            members.extend(listed.into_iter().map(|it| Member {
+                broker: broker(),
+                ..it
+            }));
+        }
+    }
+    target.scope.format.print_rows(&members)
+}
+
+/// Asks for the next step until the change is done.
+async fn manage(
+    brokers: &Brokers,
+    request: &Command,
+    member: impl AsyncFn() -> Result<String, Failure>,
+) -> anyhow::Result<Vec<Member>> {
+    let session = &brokers.session;
     let (mut state, mut progressed, mut noticed) = (String::new(), Instant::now(), Instant::now());
     loop {
         let step = async || {
-            let addr = match &target.broker {
-                Some(addr) => addr.clone(),
-                None => any_member(&session, target.broker_name.as_deref()).await?,
-            };
+            let addr = member().await?;
             Ok(session
                 .call(&addr, request.clone(), STEP_TIMEOUT)
                 .await?
@@ -150,14 +220,15 @@ async fn run(action: &str, node: &str, target: Target) -> anyhow::Result<()> {
         };
         let response = session.retrying(step).await?;
         let Some(pending) = response.fields.get("pending") else {
-            return print(&table(json::parse::<Members>(&response.body)?.members));
+            return Ok(json::parse::<Members>(&response.body)?.members);
         };
         // The part that moves only when the node does: the total grows under any load.
         let reached = pending.split(" of ").next().unwrap_or(pending);
         if state != reached {
             (state, progressed) = (reached.to_owned(), Instant::now());
         } else if progressed.elapsed() > session.timeout() {
-            bail!("no progress for {:?}: {pending}", session.timeout());
+            let cause = format!("no progress for {:?}: {pending}", session.timeout());
+            return Err(Exit::Unavailable.because(cause));
         }
         if noticed.elapsed() >= NOTICE_INTERVAL {
             notice(pending);
@@ -167,47 +238,8 @@ async fn run(action: &str, node: &str, target: Target) -> anyhow::Result<()> {
     }
 }
 
-async fn any_member(session: &Session, name: Option<&str>) -> Result<String, Failure> {
-    let mut groups = session.cluster_info().await?.broker_addr_table;
-    groups.retain(|group, _| name.is_none_or(|name| name == group));
-    if groups.len() > 1 {
-        let names: Vec<_> = groups.keys().collect();
-        return Err(Failure::Lasting(format!(
-            "choose one of {names:?} with --broker-name"
-        )));
-    }
-    let addr = groups
-        .into_values()
-        .flat_map(|group| group.broker_addrs.into_values())
-        .next();
-    addr.ok_or_else(|| Failure::Passing("no such broker is registered".into()))
-}
-
-fn table(members: Vec<Member>) -> String {
-    let headings = [
-        "NODE",
-        "PEER-ADDRESS",
-        "ROLE",
-        "CONDITION",
-        "APPLIED",
-        "DISK",
-    ];
-    let row = |member: Member| {
-        let applied = member.applied.map_or("-".into(), |index| index.to_string());
-        let disk = member
-            .disk_used_percent
-            .map_or("-".into(), |used| format!("{used}%"));
-        vec![
-            member.node,
-            member.address,
-            member.role,
-            member.condition,
-            applied,
-            disk,
-        ]
-    };
-    let rows = [headings.map(String::from).to_vec()]
-        .into_iter()
-        .chain(members.into_iter().map(row));
-    align(&rows.collect::<Vec<_>>())
+async fn any_member(session: &Session, name: &str) -> Result<String, Failure> {
+    let group = session.cluster_info().await?.broker_addr_table.remove(name);
+    let addr = group.and_then(|group| group.broker_addrs.into_values().next());
+    addr.ok_or_else(|| Failure::Passing(format!("no node of {name} is registered")))
 }

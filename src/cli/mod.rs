@@ -1,22 +1,33 @@
 //! The command line. Results go to standard output; logs, notices and errors to standard error.
 
+mod backup;
 mod bench;
+mod brokers;
 mod cluster;
 mod consume;
 mod daemon;
+mod exit;
+mod groups;
 mod logging;
 mod member;
+mod messages;
+mod output;
 mod produce;
+mod security;
 mod session;
 mod signals;
 mod status;
 mod store;
+mod topic;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::exit::Exit;
+use self::groups::dead_letter;
 
 /// A RocketMQ-compatible name server and broker whose commit log is its Raft log.
 #[derive(Parser)]
@@ -28,8 +39,10 @@ Examples:
   keelmq produce -t demo hello    send a message
   keelmq consume -t demo          read it back
   keelmq status                   see which broker leads
+  keelmq group list               see how far consumers lag
   keelmq bench                    measure it under load
 
+Exit codes: 1 failed, 2 wrong usage, 3 not found, 4 unavailable, 5 denied, 6 damaged.
 RUST_LOG sets the log level, as in RUST_LOG=debug."
 )]
 struct Cli {
@@ -53,6 +66,18 @@ enum Action {
     Consume(consume::Args),
     /// Show each broker group's nodes and their roles
     Status(status::Args),
+    /// List, show, create, update or delete topics
+    #[command(subcommand)]
+    Topic(topic::Action),
+    /// Show consumer groups and their lag, or reset their offsets
+    #[command(subcommand)]
+    Group(groups::Action),
+    /// Find, show or tail messages
+    #[command(subcommand)]
+    Message(messages::Action),
+    /// List or redeliver the messages that a group gave up on
+    #[command(subcommand)]
+    DeadLetter(dead_letter::Action),
     /// Measure rate and latency under load, and check that nothing acknowledged is lost
     Bench(bench::Args),
     /// List, add, remove or replace a Raft group's nodes
@@ -63,9 +88,18 @@ enum Action {
     Leader(member::LeaderAction),
     /// Make a slave the master
     Promote(member::PromoteArgs),
-    /// Change the store of a stopped broker
+    /// Verify, dump or convert the store of a stopped broker
     #[command(subcommand)]
-    Store(store::StoreAction),
+    Store(store::Action),
+    /// Back up running brokers, and verify or restore a backup
+    #[command(subcommand)]
+    Backup(backup::Action),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = "\
+Examples:
+  source <(keelmq completions bash)
+  keelmq completions fish > ~/.config/fish/completions/keelmq.fish")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the `keelmq` command with this process's arguments.
@@ -81,7 +115,7 @@ pub fn main() -> ExitCode {
             for line in format!("{error:#}").lines() {
                 logging::error(line);
             }
-            ExitCode::FAILURE
+            ExitCode::from(Exit::of(&error) as u8)
         }
     }
 }
@@ -101,7 +135,13 @@ fn run(action: Action) -> anyhow::Result<()> {
             Action::Member(action) => member::member(action).await,
             Action::Leader(action) => member::leader(action).await,
             Action::Promote(args) => member::promote(args).await,
-            Action::Store(action) => store::run(action).await,
+            Action::Topic(action) => topic::run(action).await,
+            Action::Group(action) => groups::run(action).await,
+            Action::Message(action) => unless_reader_left(messages::run(action).await),
+            Action::DeadLetter(action) => unless_reader_left(dead_letter::run(action).await),
+            Action::Store(action) => unless_reader_left(store::run(action).await),
+            Action::Backup(action) => backup::run(action).await,
+            Action::Completions { shell } => print_completions(shell),
         }
     });
     // After a fatal fault a thread may be stuck on the disk for good.
@@ -109,8 +149,16 @@ fn run(action: Action) -> anyhow::Result<()> {
     result
 }
 
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "keelmq", &mut script);
+    print(&String::from_utf8(script)?)
+}
+
 /// Prints a line on standard error. Unlike `eprintln!`, it survives a closed stream.
 fn notice(line: impl Display) {
+    // It may quote a peer.
+    let line = output::escape_lines(line.to_string().as_bytes());
     let _ = writeln!(io::stderr(), "{line}");
 }
 
@@ -125,4 +173,52 @@ fn unless_reader_left(result: anyhow::Result<()>) -> anyhow::Result<()> {
         Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         _ => Err(error),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The words of each example in the help of `command` and those under it.
+    fn examples(command: &clap::Command) -> Vec<Vec<String>> {
+        let help = command
+            .get_after_help()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        assert!(help.contains("Example"), "{} has none", command.get_name());
+        let commands = help
+            .lines()
+            .filter_map(|line| line.strip_prefix("  keelmq "));
+        let words = |line: &str| {
+            let ends = ["  ", " | ", " > "].iter().filter_map(|end| line.find(end));
+            let quoted = line[..ends.min().unwrap_or(line.len())]
+                .split('\'')
+                .enumerate();
+            let words = quoted.flat_map(|(at, part)| match at % 2 {
+                0 => part.split_whitespace().collect(),
+                _ => vec![part],
+            });
+            ["keelmq"]
+                .into_iter()
+                .chain(words)
+                .map(String::from)
+                .collect()
+        };
+        commands
+            .map(words)
+            .chain(command.get_subcommands().flat_map(examples))
+            .collect()
+    }
+
+    #[test]
+    fn every_command_has_examples_and_they_parse() {
+        Cli::command().debug_assert();
+        let examples = examples(&Cli::command());
+        assert!(examples.len() > 60, "{examples:?}");
+        for words in examples {
+            if let Err(error) = Cli::try_parse_from(&words) {
+                panic!("{words:?}: {error}");
+            }
+        }
+    }
 }

@@ -10,14 +10,17 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
+use serde::Serialize;
 
+use super::brokers::parse_topic;
 use super::notice;
+use super::output::{Format, escape, json_line};
 use super::session::{CALL_TIMEOUT, Failure, Session, SessionArgs, leader_addr};
 use crate::protocol::body::STANDBY_INFIX;
 use crate::protocol::body::TopicRouteData;
 use crate::protocol::codes::request;
 use crate::protocol::frame::MAX_FRAME_BYTES;
-use crate::protocol::message::names::{self, AUTO_CREATE_TOPIC};
+use crate::protocol::message::names::AUTO_CREATE_TOPIC;
 use crate::protocol::message::properties;
 use crate::protocol::{Command, perm};
 
@@ -33,7 +36,7 @@ Examples:
   seq 1000 | keelmq produce -t numbers")]
 pub struct Args {
     /// The topic to send to
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = parse_topic)]
     topic: String,
     /// Message bodies; with none, each non-empty line of standard input is one
     #[arg(value_name = "MESSAGE")]
@@ -48,6 +51,8 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     count: u64,
     #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
     session: SessionArgs,
 }
 
@@ -60,8 +65,7 @@ fn parse_property(text: &str) -> Result<String, &'static str> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    names::check_topic(&args.topic)?;
-    let session = Session::from(args.session);
+    let session = Session::open(&args.session).await?;
     let mut list = String::new();
     for (name, value) in [(properties::TAGS, args.tag), (properties::KEYS, args.key)] {
         if let Some(value) = value {
@@ -94,7 +98,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let body = body?;
         for _ in 0..args.count {
             let receipt = producer.send(&body).await?;
-            writeln!(io::stdout(), "{receipt}")
+            io::stdout()
+                .write_all(receipt.line(args.format).as_bytes())
                 .context("stopped sending, as the output is closed")?;
         }
     }
@@ -133,6 +138,25 @@ fn read_line(input: &mut impl BufRead) -> anyhow::Result<Option<Bytes>> {
     }
 }
 
+/// Where a message is stored.
+#[derive(Serialize)]
+struct Receipt {
+    id: String,
+    broker: String,
+    queue: u32,
+    offset: u64,
+}
+
+impl Receipt {
+    fn line(&self, format: Format) -> String {
+        let (broker, queue, offset) = (escape(self.broker.as_bytes()), self.queue, self.offset);
+        match format.json {
+            true => json_line(self),
+            false => format!("SEND_OK broker={broker} queue={queue} offset={offset}\n"),
+        }
+    }
+}
+
 struct Producer<'a> {
     session: &'a Session,
     topic: &'a str,
@@ -143,8 +167,7 @@ struct Producer<'a> {
 }
 
 impl Producer<'_> {
-    /// Returns a line that says where the message is stored.
-    async fn send(&mut self, body: &Bytes) -> anyhow::Result<String> {
+    async fn send(&mut self, body: &Bytes) -> anyhow::Result<Receipt> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO);
         let unique_key = format!(
             "{:08X}{:016X}{:08X}",
@@ -170,7 +193,7 @@ impl Producer<'_> {
             .await
     }
 
-    async fn attempt(&mut self, request: Command) -> Result<String, Failure> {
+    async fn attempt(&mut self, request: Command) -> Result<Receipt, Failure> {
         let (route, max_queues) = self.route().await?;
         let (broker_name, queue_id) =
             pick_queue(&route, max_queues, self.turn).ok_or_else(|| {
@@ -183,11 +206,12 @@ impl Producer<'_> {
             .call(addr, request.with("queueId", queue_id), CALL_TIMEOUT)
             .await?;
         let fields = response.into_success()?.fields;
-        Ok(format!(
-            "SEND_OK broker={broker_name} queue={} offset={}",
-            fields.require("queueId")?,
-            fields.require("queueOffset")?,
-        ))
+        Ok(Receipt {
+            id: fields.require("msgId")?.into(),
+            broker: broker_name.into(),
+            queue: fields.parse("queueId")?,
+            offset: fields.parse("queueOffset")?,
+        })
     }
 
     /// The route, and how many of each broker's queues in it may be used.

@@ -7,21 +7,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
 use parking_lot::Mutex;
 
+use super::exit::Exit;
 use super::notice;
+use super::security::SecurityArgs;
 use crate::protocol::body::{ClusterInfo, LEADER_ID, TopicRouteData};
 use crate::protocol::codes::{request, response};
 use crate::protocol::json::{self, JsonError};
 use crate::protocol::{Command, FieldError, Refusal};
-use crate::remoting::{Client, ClientError};
+use crate::remoting::{Client, ClientError, ClientOptions};
 
 /// For one request. A broker holds a write for less than this during an election.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Connection")]
 pub struct SessionArgs {
     /// Name servers as host:port, separated by ";"
     #[arg(short, long, value_name = "ADDRS", env = "NAMESRV_ADDR", default_value = "127.0.0.1:9876", value_parser = parse_addrs)]
@@ -29,6 +31,8 @@ pub struct SessionArgs {
     /// How long to keep retrying one operation
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_seconds)]
     timeout: Duration,
+    #[command(flatten)]
+    security: SecurityArgs,
 }
 
 /// An alias, so that clap takes the list as one value.
@@ -61,28 +65,33 @@ pub enum Failure {
     Passing(String),
     #[error("{0}")]
     Lasting(String),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
 }
 
 pub struct Session {
     namesrvs: Vec<String>,
     timeout: Duration,
+    pub options: ClientOptions,
     clients: Mutex<HashMap<String, Arc<Client>>>,
     routes: Mutex<HashMap<String, Arc<TopicRouteData>>>,
     /// One outage fails every pending pull alike, and is worth one line.
     last_notice: Mutex<String>,
 }
 
-impl From<SessionArgs> for Session {
-    fn from(args: SessionArgs) -> Self {
-        Self::new(args.namesrv, args.timeout)
-    }
-}
-
 impl Session {
+    pub async fn open(args: &SessionArgs) -> anyhow::Result<Self> {
+        Ok(Self {
+            options: args.security.load().await?,
+            ..Self::new(args.namesrv.clone(), args.timeout)
+        })
+    }
+
     pub fn new(namesrvs: Vec<String>, timeout: Duration) -> Self {
         Self {
             namesrvs,
             timeout,
+            options: ClientOptions::default(),
             clients: Mutex::default(),
             routes: Mutex::default(),
             last_notice: Mutex::default(),
@@ -99,6 +108,7 @@ impl Session {
             let cause = match attempt().await {
                 Ok(value) => return Ok(value),
                 Err(Failure::Passing(cause)) => cause,
+                Err(Failure::Refused(refusal)) => return Err(refusal.into()),
                 Err(lasting) => return Err(lasting.into()),
             };
             self.forget_routes();
@@ -112,7 +122,10 @@ impl Session {
                 Some(since) if since.elapsed() < self.timeout => {
                     tokio::time::sleep(RETRY_PAUSE).await
                 }
-                Some(_) => return Err(anyhow!("gave up after {:?}: {cause}", self.timeout)),
+                Some(_) => {
+                    let cause = format!("gave up after {:?}: {cause}", self.timeout);
+                    return Err(Exit::Unavailable.because(cause));
+                }
             }
         }
     }
@@ -154,6 +167,17 @@ impl Session {
         request: Command,
         timeout: Duration,
     ) -> Result<Command, Failure> {
+        self.call_expecting(addr, request, timeout, |_| false).await
+    }
+
+    /// The same, but a response that is `expected` is returned whatever its code.
+    pub async fn call_expecting(
+        &self,
+        addr: &str,
+        request: Command,
+        timeout: Duration,
+        expected: impl Fn(&Command) -> bool,
+    ) -> Result<Command, Failure> {
         let known = self
             .clients
             .lock()
@@ -163,13 +187,15 @@ impl Session {
         let client = match known {
             Some(client) => client,
             None => {
-                let client = Arc::new(Client::connect(addr, CALL_TIMEOUT).await?);
+                let client =
+                    Arc::new(Client::connect_with(addr, CALL_TIMEOUT, &self.options).await?);
                 self.clients.lock().insert(addr.into(), Arc::clone(&client));
                 client
             }
         };
         let response = client.call(request, timeout).await?;
         match response.code {
+            _ if expected(&response) => Ok(response),
             response::SYSTEM_ERROR | response::SYSTEM_BUSY | response::SERVICE_NOT_AVAILABLE => {
                 let remark = response.remark.unwrap_or_default();
                 Err(Failure::Passing(format!("{addr} answered: {remark}")))
@@ -207,12 +233,6 @@ impl From<ClientError> for Failure {
             ClientError::Oversized(_) => Self::Lasting(error.to_string()),
             _ => Self::Passing(error.to_string()),
         }
-    }
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        Self::Lasting(refusal.to_string())
     }
 }
 

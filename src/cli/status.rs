@@ -1,24 +1,15 @@
 //! `keelmq status`: asks every registered broker for its own view of its group.
 
 use futures_util::future::join_all;
+use serde::Serialize;
 
-use super::print;
-use super::session::{CALL_TIMEOUT, Failure, Session, SessionArgs};
+use super::brokers::Scope;
+use super::notice;
+use super::output::{Row, or_blank};
+use super::session::{CALL_TIMEOUT, Failure, Session};
 use crate::protocol::body::KvTable;
 use crate::protocol::codes::request;
 use crate::protocol::{Command, json};
-
-/// Each column's heading, and the key of a broker's runtime information that fills it.
-const COLUMNS: [(&str, &str); 8] = [
-    ("NODE", "selfId"),
-    ("ROLE", "role"),
-    ("LEADER", "leaderId"),
-    ("TERM", "term"),
-    ("LAST", "lastLogIndex"),
-    ("APPLIED", "appliedIndex"),
-    ("LOG-BYTES", "commitLogMaxOffset"),
-    ("DIGEST", "stateDigest"),
-];
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -29,72 +20,98 @@ Examples:
   keelmq status -n '10.0.0.1:9876;10.0.0.2:9876'")]
 pub struct Args {
     #[command(flatten)]
-    session: SessionArgs,
+    scope: Scope,
+}
+
+#[derive(Default, Serialize)]
+struct Node {
+    broker: String,
+    address: String,
+    node: Option<String>,
+    role: Option<String>,
+    leader: Option<String>,
+    term: Option<u64>,
+    last_index: Option<i64>,
+    applied_index: Option<i64>,
+    log_bytes: Option<u64>,
+    digest: Option<String>,
+}
+
+impl Row for Node {
+    const HEADINGS: &[&str] = &[
+        "BROKER",
+        "ADDRESS",
+        "NODE",
+        "ROLE",
+        "LEADER",
+        "TERM",
+        "LAST",
+        "APPLIED",
+        "LOG-BYTES",
+        "DIGEST",
+    ];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.broker.clone(),
+            self.address.clone(),
+            or_blank(self.node.as_ref()),
+            or_blank(self.role.as_ref()),
+            or_blank(self.leader.as_ref()),
+            or_blank(self.term),
+            or_blank(self.last_index),
+            or_blank(self.applied_index),
+            or_blank(self.log_bytes),
+            or_blank(self.digest.as_ref()),
+        ]
+    }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let session = Session::from(args.session);
-    let groups = session
-        .retrying(async || {
-            let groups = session.cluster_info().await?.broker_addr_table;
-            if groups.is_empty() {
-                return Err(Failure::Passing("no broker is registered".into()));
-            }
-            Ok(groups)
-        })
+    let brokers = args.scope.connect().await?;
+    let (names, session) = (brokers.names().await?, &brokers.session);
+    let info = session
+        .retrying(async || session.cluster_info().await)
         .await?;
-
-    let mut sections = Vec::new();
-    for (name, group) in groups {
-        let headings = ["ADDRESS"]
-            .into_iter()
-            .chain(COLUMNS.map(|(heading, _)| heading));
-        let mut rows = vec![headings.map(String::from).collect()];
-        let mut addrs: Vec<&String> = group.broker_addrs.values().collect();
-        addrs.sort();
-        rows.extend(join_all(addrs.into_iter().map(|addr| node_row(&session, addr))).await);
-        sections.push(format!("{name} in {}\n{}", group.cluster, align(&rows)));
+    let mut nodes = Vec::new();
+    for (broker, group) in info.broker_addr_table {
+        let addrs = group
+            .broker_addrs
+            .into_values()
+            .filter(|_| names.contains(&broker));
+        nodes.extend(addrs.map(|address| Node {
+            broker: broker.clone(),
+            address,
+            ..Node::default()
+        }));
     }
-    print(&sections.join("\n"))
+    nodes.sort_by_key(|node| (node.broker.clone(), node.address.clone()));
+    let asked = join_all(nodes.iter_mut().map(|node| node.ask(session))).await;
+    args.scope.format.print_rows(&nodes)?;
+    for (node, asked) in nodes.iter().zip(asked) {
+        match asked {
+            Ok(()) => {}
+            Err(Failure::Refused(refusal)) => return Err(refusal.into()),
+            Err(cause) => notice(format_args!("no status from {}: {cause}", node.address)),
+        }
+    }
+    Ok(())
 }
 
-async fn node_row(session: &Session, addr: &str) -> Vec<String> {
-    let mut row = vec![addr.to_owned()];
-    match runtime_info(session, addr).await {
-        Ok(KvTable { mut table }) => row.extend(COLUMNS.map(|(_, key)| {
-            table
-                .remove(key)
-                .filter(|value| !value.is_empty())
-                .unwrap_or_else(|| "-".into())
-        })),
-        Err(cause) => row.push(format!("no status: {cause}")),
+impl Node {
+    async fn ask(&mut self, session: &Session) -> Result<(), Failure> {
+        let request = Command::request(request::GET_BROKER_RUNTIME_INFO);
+        let response = session.call(&self.address, request, CALL_TIMEOUT).await?;
+        let KvTable { mut table } = json::parse(&response.into_success()?.body)?;
+        let mut take = |key| table.remove(key).filter(|value| !value.is_empty());
+        self.node = take("selfId");
+        self.role = take("role");
+        self.leader = take("leaderId");
+        self.term = take("term").and_then(|it| it.parse().ok());
+        self.last_index = take("lastLogIndex").and_then(|it| it.parse().ok());
+        self.applied_index = take("appliedIndex").and_then(|it| it.parse().ok());
+        self.log_bytes = take("commitLogMaxOffset").and_then(|it| it.parse().ok());
+        self.digest = take("stateDigest");
+        Ok(())
     }
-    row
-}
-
-async fn runtime_info(session: &Session, addr: &str) -> Result<KvTable, Failure> {
-    let request = Command::request(request::GET_BROKER_RUNTIME_INFO);
-    let response = session
-        .call(addr, request, CALL_TIMEOUT)
-        .await?
-        .into_success()?;
-    Ok(json::parse(&response.body)?)
-}
-
-/// A row's last cell is not padded, so a long one widens no column.
-pub fn align(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| {
-        let cells = rows.iter().filter(|row| column + 1 < row.len());
-        cells.map(|row| row[column].len()).max().unwrap_or(0)
-    };
-    let mut text = String::new();
-    for row in rows {
-        let cells = row
-            .iter()
-            .enumerate()
-            .map(|(column, cell)| format!("  {cell:0$}", width(column)));
-        text += cells.collect::<String>().trim_end();
-        text.push('\n');
-    }
-    text
 }

@@ -76,6 +76,8 @@ pub mod request {
     pub const AUTH_LIST_ACL: i32 = 3010;
     /// keelmq's own: members of a Raft group, and its lead.
     pub const MANAGE_GROUP: i32 = 9100;
+    /// keelmq's own: the base anchor and the log.
+    pub const BACKUP: i32 = 9101;
 
     // To a name server.
     pub const PUT_KV_CONFIG: i32 = 100;

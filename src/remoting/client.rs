@@ -54,6 +54,7 @@ pub struct Client {
 }
 
 impl Client {
+    #[cfg(test)]
     pub async fn connect(addr: &str, timeout: Duration) -> Result<Self, ClientError> {
         Self::connect_with(addr, timeout, &ClientOptions::default()).await
     }

@@ -1,6 +1,8 @@
 //! Puts a broker together and runs it. Only here are a mode and the real machine chosen.
 
+pub mod backup;
 mod embedded;
+pub mod inspect;
 mod name_server;
 pub mod offline;
 mod store;

@@ -1,5 +1,6 @@
 //! Work on the store of a broker that is stopped.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -32,14 +33,19 @@ pub async fn convert(config: &BrokerConfig) -> anyhow::Result<(Identity, Identit
             "the store belongs to {old}; to found another group on it, convert it to a single node first"
         );
     }
-    let machine = Machine::open(dir.clone(), log_options(config), Fatal::default()).await?;
+    let machine = Machine::open(dir, log_options(config), Fatal::default()).await?;
+    assume_identity(config, &machine).await?;
+    Ok((old, new))
+}
+
+/// Closes the store as one for the mode that `config` describes.
+pub(super) async fn assume_identity(config: &BrokerConfig, machine: &Machine) -> io::Result<()> {
     if let Mode::Raft(raft) = &config.mode {
-        raft::found_group_on(&machine, raft.own().number).await?;
+        raft::found_group_on(machine, raft.own().number).await?;
     }
     machine.log().close().await;
-    let identity = new.clone();
-    blocking(move || classic::forget_role(&dir).and_then(|()| dir.relabel(identity))).await?;
-    Ok((old, new))
+    let (dir, identity) = (machine.dir().clone(), identity(config));
+    blocking(move || classic::forget_role(&dir).and_then(|()| dir.relabel(identity))).await
 }
 
 /// Returns the file that took the forked entries and their number, if there were any.

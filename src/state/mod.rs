@@ -23,6 +23,7 @@ mod parked;
 mod progress;
 mod query;
 mod rebuild;
+mod replay;
 #[cfg(feature = "planted-bugs")]
 mod speculate;
 mod stored_map;
@@ -33,7 +34,7 @@ mod users;
 pub use anchor::{read_base, read_base_reaching, write_base};
 pub use checkpoint::{CheckpointPolicy, give_up_log_after};
 pub use dedup::{DEDUPLICATE_ATTRIBUTE, Placement};
-pub use entry::seal;
+pub use entry::{Entry, seal};
 pub use filter::Filter;
 pub use forecast::Forecast;
 pub use image::{Image, Members};

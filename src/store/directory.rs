@@ -26,7 +26,6 @@ pub struct Layout {
     pub full_percent: u8,
 }
 
-#[cfg(test)]
 impl Layout {
     pub fn under(root: impl Into<PathBuf>) -> Self {
         let root = root.into();
@@ -51,6 +50,20 @@ pub enum Identity {
     },
     /// A master or a slave.
     Classic,
+    /// A backup is being written into it, or was until a crash.
+    Restoring,
+}
+
+impl Identity {
+    fn check_finished(&self, layout: &Layout) -> io::Result<()> {
+        match self {
+            Self::Restoring => Err(io::Error::other(format!(
+                "the store in {} belongs to {self}; delete it and its log, and restore again",
+                layout.root.display()
+            ))),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl fmt::Display for Identity {
@@ -58,6 +71,7 @@ impl fmt::Display for Identity {
         match self {
             Self::Single => write!(f, "a single node"),
             Self::Classic => write!(f, "a master or slave"),
+            Self::Restoring => write!(f, "a restore that did not finish"),
             Self::Raft { group, number } => write!(f, "node {number} of the Raft group {group:?}"),
         }
     }
@@ -90,6 +104,7 @@ impl Directory {
     pub fn open(disk: Arc<dyn Disk>, layout: Layout, identity: Identity) -> io::Result<Self> {
         let (dir, found) = Self::lock(disk, layout, Some(&identity))?;
         if found != identity {
+            found.check_finished(&dir.layout)?;
             return Err(io::Error::other(format!(
                 "the store in {} belongs to {found}, but the configuration describes {identity}; \
                  restore the settings, give this node an empty storePathRootDir, or run `keelmq store convert`",
@@ -102,7 +117,26 @@ impl Directory {
     /// Locks a store that exists, whatever it is for. Blocks.
     pub fn open_as_it_is(disk: Arc<dyn Disk>, layout: Layout) -> io::Result<(Self, Identity)> {
         disk.open(&layout.root.join("manifest"))?;
-        Self::lock(disk, layout, None)
+        let (dir, identity) = Self::lock(disk, layout, None)?;
+        identity.check_finished(&dir.layout)?;
+        Ok((dir, identity))
+    }
+
+    /// Takes no lock and changes nothing, and neither may the caller. Blocks.
+    pub fn open_to_read(disk: Arc<dyn Disk>, layout: Layout) -> io::Result<(Self, Identity)> {
+        let manifest = Manifest::read(&*disk, &layout.root.join("manifest"))?;
+        manifest.identity.check_finished(&layout)?;
+        let dir = Self {
+            store_id: manifest.store_id,
+            log_dirs: LogDirs::new(&layout),
+            open_files: OpenFiles::default(),
+            reserved: Reserved::new(disk.clone(), &[]),
+            meters: Arc::default(),
+            _locks: Vec::new(),
+            disk,
+            layout,
+        };
+        Ok((dir, manifest.identity))
     }
 
     /// Blocks.

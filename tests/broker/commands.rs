@@ -180,7 +180,7 @@ fn consume_resumes_where_its_group_left_off() {
 #[test]
 fn consume_follows_a_topic_from_before_it_exists() {
     let (_servers, _, at) = registered_single();
-    Running::client(&format!("consume {at} -t new")).fails("no live broker has");
+    Running::client(&format!("consume {at} -t new")).exits(3, "no live broker has");
     let follower = Running::client(&format!("consume {at} -t new --follow --count 2"));
     wait_until("it to wait", || follower.errors().contains("waiting"));
     run(&format!("produce {at} -t new first"));

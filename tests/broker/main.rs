@@ -14,6 +14,7 @@ mod bad_requests;
 mod batches;
 mod bench;
 mod classic;
+mod cli;
 mod cold_data;
 mod commands;
 mod consumers;

@@ -131,12 +131,16 @@ impl Daemon {
         self.process.is_some()
     }
 
-    /// Returns once it answers, or with its log if it exits instead.
-    pub fn try_start(&mut self) -> Result<(), String> {
-        assert!(!self.is_running());
+    pub fn write_settings(&self) {
         let lines = self.settings.iter();
         let lines = lines.map(|(key, value)| format!("{key}={value}\n"));
         fs::write(self.path("settings"), lines.collect::<String>()).unwrap();
+    }
+
+    /// Returns once it answers, or with its log if it exits instead.
+    pub fn try_start(&mut self) -> Result<(), String> {
+        assert!(!self.is_running());
+        self.write_settings();
         self.runs += 1;
         let log = File::create(self.log_path(self.runs)).unwrap();
         let (mut command, args) = match &self.program {

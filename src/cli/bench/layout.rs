@@ -16,6 +16,7 @@ use crate::protocol::body::{ClusterInfo, LEADER_ID, STANDBY_INFIX, SubscriptionG
 use crate::protocol::codes::request;
 use crate::protocol::message::names::{self, AUTO_CREATE_TOPIC};
 use crate::protocol::{Command, perm};
+use crate::remoting::ClientOptions;
 
 const CONCURRENT_CALLS: usize = 32;
 /// Between two looks at the name server: at least, and at most.
@@ -238,17 +239,29 @@ fn leader<'a>(cluster: &'a ClusterInfo, group: &str) -> Result<&'a str, Failure>
         .ok_or_else(|| Failure::Passing(format!("{group} has no leader")))
 }
 
-async fn resolve_leader(cluster: &ClusterInfo, group: &str) -> Result<SocketAddr, Failure> {
+async fn resolve_leader(cluster: &ClusterInfo, group: &str) -> Result<Leader, Failure> {
     let addr = leader(cluster, group)?;
     let found = tokio::net::lookup_host(addr).await.ok();
     found
         .and_then(|mut found| found.next())
+        .map(|resolved| Leader {
+            resolved,
+            advertised: addr.into(),
+        })
         .ok_or_else(|| Failure::Passing(format!("cannot resolve {addr:?}, which leads {group}")))
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Leader {
+    pub resolved: SocketAddr,
+    /// What its certificate must name.
+    pub advertised: String,
 }
 
 /// Each group's last known leader, kept fresh by a task so that the event loop never waits for it.
 pub struct Leaders {
-    pub addrs: watch::Receiver<Vec<SocketAddr>>,
+    pub addrs: watch::Receiver<Vec<Leader>>,
+    pub options: ClientOptions,
     /// Brings the next look forward.
     pub doubt: Arc<Notify>,
 }
@@ -263,6 +276,7 @@ impl Leaders {
         let (publisher, addrs) = watch::channel(known.clone());
         let leaders = Self {
             addrs,
+            options: session.options.clone(),
             doubt: Arc::default(),
         };
         let (doubt, groups) = (Arc::clone(&leaders.doubt), groups.to_vec());
@@ -272,7 +286,9 @@ impl Leaders {
                 let _ = timeout(LOOK_GAP.end, doubt.notified()).await;
                 let cluster = session.cluster_info().await.unwrap_or_default();
                 for (group, addr) in groups.iter().zip(&mut known) {
-                    *addr = resolve_leader(&cluster, group).await.unwrap_or(*addr);
+                    if let Ok(leader) = resolve_leader(&cluster, group).await {
+                        *addr = leader;
+                    }
                 }
             }
         });

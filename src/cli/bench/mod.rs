@@ -4,6 +4,7 @@
 //! goes through [`Session`]. The load itself runs in one event loop on the main thread, with no
 //! task, timer or allocation for a send.
 
+mod guard;
 mod layout;
 mod ledger;
 mod network;
@@ -113,7 +114,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     );
     payload::check_size(args.body_bytes, args.batch)?;
 
-    let session = Arc::new(Session::from(args.session.clone()));
+    let session = Arc::new(Session::open(&args.session).await?);
     let layout = Layout::prepare(&session, &args).await?;
     // One more for each group reads the messages back.
     let per_group = u64::from(args.producers) + u64::from(args.consumers) + 1;

@@ -4,7 +4,7 @@
 //! one turn of the loop goes out in one write.
 
 use std::io::{self, ErrorKind, Write};
-use std::net::SocketAddr;
+
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
@@ -13,12 +13,13 @@ use mio::net::TcpStream;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use rustix::buffer::spare_capacity;
-use rustix::io::Errno;
+
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
-use super::layout::Leaders;
+use super::guard::Guard;
+use super::layout::{Leader, Leaders};
 use super::response::Response;
 use super::tally::{Clock, Nanos};
 
@@ -36,6 +37,7 @@ pub type LinkId = usize;
 struct Link {
     group: usize,
     stream: Option<TcpStream>,
+    guard: Option<Box<Guard>>,
     connected: bool,
     was_connected: bool,
     writable: bool,
@@ -57,7 +59,7 @@ pub struct Network {
     alarm: OwnedFd,
     alarm_at: Option<Nanos>,
     leaders: Leaders,
-    addrs: Vec<SocketAddr>,
+    addrs: Vec<Leader>,
     links: Vec<Link>,
     unflushed: Vec<LinkId>,
     broken: Vec<LinkId>,
@@ -109,7 +111,9 @@ impl Network {
     pub fn open(&mut self, id: LinkId) -> bool {
         let link = &mut self.links[id];
         if link.stream.is_none() && !link.resting {
-            let opened = TcpStream::connect(self.addrs[link.group]).and_then(|mut stream| {
+            let leader = &self.addrs[link.group];
+            let opened = TcpStream::connect(leader.resolved).and_then(|mut stream| {
+                link.guard = Guard::new(&self.leaders.options, &leader.advertised)?;
                 stream.set_nodelay(true)?;
                 let both = Interest::READABLE | Interest::WRITABLE;
                 self.poll
@@ -143,7 +147,10 @@ impl Network {
 
     /// Notes what went wrong on a link, and has the leaders looked up afresh.
     pub fn complain(&mut self, id: LinkId, cause: &str) {
-        self.trouble = Some(format!("{}: {cause}", self.addrs[self.links[id].group]));
+        self.trouble = Some(format!(
+            "{}: {cause}",
+            self.addrs[self.links[id].group].resolved
+        ));
         self.leaders.doubt.notify_one();
     }
 
@@ -205,6 +212,10 @@ impl Network {
             if event.is_readable() || ending {
                 self.read(id, ending, &mut receive)?;
             }
+            if self.links[id].guard.is_some() {
+                // What was read may call for the next step of a handshake.
+                self.write(id);
+            }
             let link = &mut self.links[id];
             if event.is_writable() && link.stream.is_some() {
                 self.reconnects += u64::from(link.was_connected && !link.connected);
@@ -234,11 +245,24 @@ impl Network {
     fn write(&mut self, id: LinkId) {
         let link = &mut self.links[id];
         while link.writable
-            && !link.outbox.is_empty()
             && let Some(stream) = &mut link.stream
         {
-            match stream.write(&link.outbox) {
-                Ok(written) => link.outbox.advance(written),
+            let unsent = match &mut link.guard {
+                None => &mut link.outbox,
+                Some(guard) => {
+                    if guard.sealed.is_empty()
+                        && let Err(error) = guard.seal(&mut link.outbox)
+                    {
+                        return self.fail(id, &error.to_string());
+                    }
+                    &mut guard.sealed
+                }
+            };
+            if unsent.is_empty() {
+                return;
+            }
+            match stream.write(unsent) {
+                Ok(written) => unsent.advance(written),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => link.writable = false,
                 Err(error) => return self.fail(id, &error.to_string()),
             }
@@ -257,10 +281,16 @@ impl Network {
                 return Ok(());
             };
             link.inbox.reserve(link.read_bytes);
-            match rustix::io::read(stream, spare_capacity(&mut link.inbox)) {
+            let read = match &mut link.guard {
+                Some(guard) => guard.read(stream, &mut link.inbox),
+                None => {
+                    rustix::io::read(stream, spare_capacity(&mut link.inbox)).map_err(Into::into)
+                }
+            };
+            match read {
                 Ok(0) => break "it closed the connection".into(),
                 Ok(_) => {}
-                Err(Errno::AGAIN) => return Ok(()),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) => break error.to_string(),
             }
             let (now, mut rest) = (self.clock.now(), &link.inbox[..]);
@@ -279,7 +309,7 @@ impl Network {
             link.inbox.drain(..link.inbox.len() - rest.len());
             if filled {
                 link.read_bytes = MAX_READ_BYTES.min(link.read_bytes * 4);
-            } else if !ending {
+            } else if !ending && link.guard.is_none() {
                 // A short read has emptied the socket, which saves asking again.
                 return Ok(());
             }

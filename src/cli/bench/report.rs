@@ -8,7 +8,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::tally::{Clock, Nanos, Tally};
-use crate::cli::status::align;
+use crate::cli::output::align;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -160,6 +160,6 @@ impl Report {
                 HumanCount(verify.missing)
             ));
         }
-        format!("{}\n{}\n", align(&rows), notes.join("\n"))
+        format!("{}\n{}\n", align(rows), notes.join("\n"))
     }
 }

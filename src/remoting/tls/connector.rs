@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
@@ -70,13 +71,23 @@ impl Connector {
         Ok(Self(Role::Client(files::watch(paths, build).await?)))
     }
 
+    /// For a caller that drives its own socket.
+    pub fn begin(&self, addr: &str) -> io::Result<rustls::ClientConnection> {
+        let (config, name) = self.expecting(addr)?;
+        rustls::ClientConnection::new(config, name).map_err(io::Error::other)
+    }
+
+    fn expecting(&self, addr: &str) -> io::Result<(Arc<ClientConfig>, ServerName<'static>)> {
+        Ok(match &self.0 {
+            Role::Client(config) => (config.borrow().clone(), host_of(addr)?),
+            Role::Node(identity) => (identity.dialling(), identity.name.clone()),
+        })
+    }
+
     /// The caller bounds the time. A server that rejects our certificate may say so only at the
     /// first read.
     pub(in crate::remoting) async fn connect(&self, addr: &str) -> io::Result<Socket> {
-        let (config, name) = match &self.0 {
-            Role::Client(config) => (config.borrow().clone(), host_of(addr)?),
-            Role::Node(identity) => (identity.dialling(), identity.name.clone()),
-        };
+        let (config, name) = self.expecting(addr)?;
         let socket = TcpStream::connect(addr).await?;
         socket.set_nodelay(true)?;
         let stream = Box::pin(TlsConnector::from(config).connect(name, socket)).await;

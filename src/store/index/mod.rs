@@ -10,6 +10,7 @@ mod merge;
 mod run;
 #[cfg(test)]
 mod tests;
+mod verify;
 
 use std::io;
 use std::path::PathBuf;
@@ -18,6 +19,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
+
+pub use self::verify::verify;
 
 use self::merge::Merge;
 use self::run::{Cover, Run, Times, Writer};

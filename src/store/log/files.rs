@@ -21,6 +21,12 @@ pub fn saved_committed(dir: &Directory) -> io::Result<Position> {
     Ok(marks.saved.unwrap_or_default().committed)
 }
 
+/// What the segments hold, with any zeros at their ends.
+pub fn stored_bytes(dir: &Directory) -> io::Result<u64> {
+    let size = |base| Ok(Segment::open(dir, base)?.end()? - base);
+    segment::bases(dir)?.into_iter().map(size).sum()
+}
+
 /// The good frames that one segment holds from `position` on: about `max_bytes`, but at least
 /// one if there is any.
 pub fn stored_frames(dir: &Directory, position: Position, max_bytes: u64) -> Vec<Frame> {

@@ -3,6 +3,7 @@
 //! `magic 4 | version 1 | kind 1 | flags 2 | length 4 | payload CRC 4 | term 8 | index 8 |
 //! position 8 | header CRC 4 | payload`, big-endian.
 
+use std::io::Read;
 use std::ops::{Add, Sub};
 use std::{fmt, io};
 
@@ -14,7 +15,7 @@ use crate::store::small_file::FORMAT_VERSION;
 
 pub const HEADER_BYTES: usize = 44;
 pub const MAX_PAYLOAD_BYTES: usize = 48 << 20;
-const MAGIC: u32 = u32::from_be_bytes(*b"KFRM");
+pub(super) const MAGIC: u32 = u32::from_be_bytes(*b"KFRM");
 
 /// A byte position in the log, counted over the frames of all segments: RocketMQ's
 /// physical offset.
@@ -148,6 +149,16 @@ impl Frame {
         let crc = crc32fast::hash(&header[..HEADER_BYTES - 4]);
         header[HEADER_BYTES - 4..].copy_from_slice(&crc.to_be_bytes());
         header
+    }
+
+    /// Reads one verified frame.
+    pub fn read_from(input: &mut impl Read) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        input.take(HEADER_BYTES as u64).read_to_end(&mut bytes)?;
+        let payload_len = Header::decode(&bytes)?.frame_len - HEADER_BYTES;
+        bytes.reserve_exact(payload_len);
+        input.take(payload_len as u64).read_to_end(&mut bytes)?;
+        Self::decode(&mut bytes.into())
     }
 
     /// Splits one verified frame off `bytes`, without copying its payload.

@@ -9,6 +9,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::frame::Position;
+use crate::codec::invalid_data;
 use crate::env::{Disk, DiskFile};
 use crate::store::small_file::SmallFile;
 
@@ -42,18 +43,21 @@ pub struct MarksFile {
 impl MarksFile {
     pub fn open(disk: &dyn Disk, root: &Path) -> io::Result<Self> {
         let file = disk.open_writable(&root.join("marks"))?;
-        let read = |slot: u64| {
-            let mut bytes = [0; 64];
-            file.read_at(&mut bytes, slot * SLOT_BYTES).ok()?;
-            let (&len, content) = bytes.split_first()?;
-            Slot::from_bytes(content.get(..len.into())?).ok()
-        };
-        let newest = (0..2).filter_map(read).max_by_key(|slot| slot.sequence);
+        let newest = newest_slot(&*file);
         Ok(Self {
             sequence: newest.as_ref().map_or(0, |slot| slot.sequence),
             saved: newest.map(|slot| slot.marks),
             file,
         })
+    }
+
+    /// Opens nothing for writing.
+    pub fn read(disk: &dyn Disk, root: &Path) -> io::Result<Marks> {
+        let path = root.join("marks");
+        let unreadable = || invalid_data(format!("{}: neither slot is sound", path.display()));
+        Ok(newest_slot(&*disk.open(&path)?)
+            .ok_or_else(unreadable)?
+            .marks)
     }
 
     pub fn save(&mut self, marks: Marks) -> io::Result<()> {
@@ -71,4 +75,14 @@ impl MarksFile {
         self.saved = Some(marks);
         Ok(())
     }
+}
+
+fn newest_slot(file: &dyn DiskFile) -> Option<Slot> {
+    let read = |slot: u64| {
+        let mut bytes = [0; 64];
+        file.read_at(&mut bytes, slot * SLOT_BYTES).ok()?;
+        let (&len, content) = bytes.split_first()?;
+        Slot::from_bytes(content.get(..len.into())?).ok()
+    };
+    (0..2).filter_map(read).max_by_key(|slot| slot.sequence)
 }

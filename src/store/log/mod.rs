@@ -20,6 +20,7 @@ mod spare;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod walk;
 mod writer;
 
 use std::io;
@@ -33,13 +34,14 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
-pub use files::{put_back, saved_committed, saved_start, stored_frames};
+pub use files::{put_back, saved_committed, saved_start, stored_bytes, stored_frames};
 pub use frame::{Boundary, EntryId, Frame, Kind, MAX_PAYLOAD_BYTES, Payload, Position};
 pub use options::{Flush, LazyFlush, LogOptions, Pool};
 pub use reader::{Extent, Reach};
 pub use recovery::{Damaged, give_up_after};
 pub use repair::{Replicas, Unmended};
 pub use segment::is_damage;
+pub use walk::{Step, walk};
 
 use self::flush::{OnDurable, Progress, Syncer};
 use self::marks::{Marks, MarksFile};

@@ -193,6 +193,15 @@ pub fn check(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<
     Ok(())
 }
 
+/// Reads all of `offsets`, a file at a time.
+pub fn verify(dir: &Directory, key: QueueKey, offsets: Range<u64>) -> io::Result<()> {
+    for (_, span) in spans(dir, key, offsets) {
+        check(dir, key, span.clone())?;
+        read(dir, Reach::Disk, key, span)?;
+    }
+    Ok(())
+}
+
 /// Removes the files that hold only offsets below `floor`.
 pub fn remove_below(dir: &Directory, key: QueueKey, floor: u64) -> io::Result<()> {
     if floor < SLOTS_PER_FILE {

@@ -16,6 +16,8 @@ use bytes::{Buf, BufMut};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+pub use self::files::verify;
+
 use super::Directory;
 use super::log::{Extent, Position, Reach, is_damage};
 use crate::env::blocking;

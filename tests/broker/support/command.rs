@@ -1,6 +1,7 @@
 //! The `keelmq` commands, as a user runs them.
 
 use std::fs::{self, File};
+use std::process::Command;
 
 use tempfile::TempDir;
 
@@ -14,9 +15,13 @@ pub struct Running {
 
 impl Running {
     pub fn start<'a>(args: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::spawn(keelmq().args(args))
+    }
+
+    pub fn spawn(command: &mut Command) -> Self {
         let streams = scratch_dir();
         let file = |name| File::create(streams.path().join(name)).unwrap();
-        let process = Process::spawn(keelmq().args(args).stdout(file("out")).stderr(file("err")));
+        let process = Process::spawn(command.stdout(file("out")).stderr(file("err")));
         Self { process, streams }
     }
 
@@ -42,9 +47,22 @@ impl Running {
     }
 
     #[track_caller]
-    pub fn fails(mut self, cause: &str) {
-        assert_eq!(self.exit_code(), Some(1), "{}", self.output());
+    pub fn fails(self, cause: &str) {
+        self.exits(1, cause);
+    }
+
+    /// Returns its output.
+    #[track_caller]
+    pub fn exits(mut self, code: i32, cause: &str) -> String {
+        assert_eq!(
+            self.exit_code(),
+            Some(code),
+            "{}{}",
+            self.output(),
+            self.errors()
+        );
         assert!(self.errors().contains(cause), "{}", self.errors());
+        self.output()
     }
 
     #[track_caller]
