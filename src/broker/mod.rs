@@ -12,7 +12,6 @@ mod clock;
 mod cold;
 mod committer;
 mod consumers;
-mod crowding;
 mod fetching;
 mod filters;
 mod groups;

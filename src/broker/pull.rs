@@ -256,7 +256,7 @@ impl Broker {
                 return Ok(moved(bounds.start, &bounds));
             }
             if offset < bounds.end {
-                let fetched = self.fetch_in_turn(
+                let fetched = self.fetch_for(
                     &pull.group,
                     Fetch {
                         reach: Reach::Memory,

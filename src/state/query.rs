@@ -62,6 +62,16 @@ impl Machine {
         }
     }
 
+    /// The size of the message at the start of `fetch.offsets`, without reading it.
+    pub async fn first_message_bytes(&self, fetch: &Fetch<'_>) -> io::Result<usize> {
+        let first = fetch.offsets.start..fetch.offsets.start + 1;
+        let slot = match light::is_light(fetch.queue) {
+            true => (self.light_slots(fetch.queue, first).await?.pop()).map(|(slot, _)| slot),
+            false => (self.queues.read(fetch.reach, fetch.queue, first).await?).pop(),
+        };
+        Ok(slot.map_or(0, |slot| slot.extent.len as usize))
+    }
+
     async fn select(&self, selector: &Selector, fetch: Fetch<'_>) -> io::Result<Fetched> {
         let (mut rest, mut records) = (fetch.offsets.clone(), Vec::new());
         let (mut count, mut examined_bytes, mut bytes_read) = (0, 0, 0);
