@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from harness import access, client, cluster, sandbox, tools
+from harness import access, client, cluster, sandbox, tls, tools
 from harness.examples import Example
 from harness.program import Program
 from harness.stagehand import QUEUES, Stagehand
@@ -56,6 +56,7 @@ ACTS = {
     "kinds": Act(EVERY_KIND),
     # SQL filters and recall are off by default.
     "restricted": Act({"rejectTransactionMessage": "true"}),
+    "tls": Act(prepare=tls.encrypt),
     access.ACT: Act(EVERY_KIND | {"messageDelayLevel": "1s"}, prepare=access.protect),
     # The tools must read messages even where groups are not created on first use.
     "mqadmin": Act({"traceTopicEnable": "true", "autoCreateSubscriptionGroup": "false"}),

@@ -202,7 +202,9 @@ class Cluster:
         return {broker_id: port for broker_id, port in members if port in self._ports}
 
     def _namesrv_settings(self, home: Path) -> dict[str, object]:
-        return {"kvConfigPath": home / "store" / "kvConfig.json"}
+        shared = self.system.broker_settings().items()
+        tls = {key: value for key, value in shared if key.startswith(("tls.", "peerTls"))}
+        return {"kvConfigPath": home / "store" / "kvConfig.json", **tls}
 
     def _broker_settings(self, index: int, home: Path) -> dict[str, object]:
         peers = (f"n{peer}-127.0.0.1:{port}" for peer, port in enumerate(self.raft_ports))

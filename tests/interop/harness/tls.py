@@ -3,11 +3,14 @@
 import subprocess
 from pathlib import Path
 
+from harness.systems import System
+
 NAMES = {"node": "DNS:keelmq-node", "server": "IP:127.0.0.1", "client": "DNS:application"}
 
 
-def settings(directory: Path) -> dict[str, str]:
-    """Nodes need TLS. Clients may go without, as the harness does, but with it need a certificate."""
+def encrypt(system: System, _topics: list[str], home: Path) -> System:
+    """Nodes need TLS. A client may go without, as the harness does, or show a certificate."""
+    directory = home / "tls"
     directory.mkdir()
     _make(directory, "ca")
     for name, alternative in NAMES.items():
@@ -27,7 +30,7 @@ def settings(directory: Path) -> dict[str, str]:
         "peerTlsTrustCertPath": "ca.pem",
     }
     paths = {key: str(directory / name) for key, name in files.items()}
-    return paths | {"tls.server.need.client.auth": "require"}
+    return system.with_settings(paths | {"tls.server.need.client.auth": "require"})
 
 
 def _make(directory: Path, name: str, *options: str) -> None:

@@ -81,6 +81,7 @@ final class Main {
             new Scenario(KINDS, "namespaces", Access::namespaces),
             new Scenario(RESTRICTED, "no-transactions", Transactions::rejected),
             new Scenario(RESTRICTED, "no-sql", Filters::switchedOff),
+            new Scenario("tls", "mutual-tls", Tls::run),
             new Scenario(ACCESS, "accounts", Signatures::accounts),
             new Scenario(ACCESS, "mqadmin-access", AdminUsers::run),
             new Scenario(MQADMIN, "mqadmin", AdminTour::run),
