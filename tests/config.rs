@@ -405,8 +405,8 @@ fn tls_that_is_asked_for_needs_its_files() {
             "not its contents",
         ),
     ]);
-    broker("tls.server.certPath=/c").refuses("tls.server.mode", "needs tls.server.keyPath");
-    broker("peerTlsCertPath=/c").refuses("peerTlsMode", "needs peerTlsKeyPath and");
+    broker("tls.server.certPath=/c").refuses(" tls.server.mode", "needs tls.server.keyPath");
+    broker("peerTlsCertPath=/c").refuses(" peerTlsMode", "needs peerTlsKeyPath and");
     broker("tls.server.mode=permissive")
         .warns("1: tls.server.mode", "inert")
         .sets("tls.server.mode=disabled");

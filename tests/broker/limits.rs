@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::common::daemon::Daemon;
 use crate::common::wire::{Peer, Request};
 use crate::common::{wait_for, wait_until};
-use crate::support::requests::{held_pull, pull, put_group, put_topic, route, send};
+use crate::support::requests::{held_pull, pull, put_topic, route, send};
 use crate::support::{PATIENT, bodies};
 
 const MIB: usize = 1 << 20;
@@ -198,18 +198,24 @@ fn held_pulls_are_limited_and_end_with_their_connection() {
 #[test]
 fn topics_and_groups_are_limited() {
     let (broker, mut peer) = capped_broker("");
-    let topic = |number: usize| put_topic(&format!("T{number}"), 1);
-    let group = |number: usize| put_group(json!({"groupName": format!("G{number}")}));
     peer.call(&pull("T", 0, 0)).has_code(19);
-    for (make, cause) in [
-        (&topic as &dyn Fn(_) -> _, "limit of 20000 topics"),
-        (&group, "limit of 20000 groups"),
+    let topic =
+        |name| json!({"topicName": name, "readQueueNums": 1, "writeQueueNums": 1, "perm": 6});
+    let group = |name| json!({"groupName": name});
+    for (code, kind, make) in [
+        (18, "topic", &topic as &dyn Fn(String) -> _),
+        (225, "group", &group),
     ] {
-        for start in (0..20_000).step_by(500) {
-            let posted = Vec::from_iter((start..start + 500).map(|it| peer.post(&make(it))));
-            posted.into_iter().for_each(|it| drop(peer.receive(it)));
-        }
-        peer.call(&make(20_000)).refused(16, cause);
+        let mut create = |numbers: std::ops::Range<usize>| {
+            let list = Vec::from_iter(numbers.map(|number| make(format!("N{number}"))));
+            let body = json!({format!("{kind}ConfigList"): list});
+            peer.call(&Request::new(code, json!({})).body(body.to_string()))
+        };
+        // The broker has a few of its own.
+        create(0..19_980).ok();
+        let mut singly = (19_980..20_000).map(|number| create(number..number + 1));
+        let refusal = singly.find(|it| it.code() != 0).unwrap();
+        refusal.refused(16, &format!("limit of 20000 {kind}s"));
     }
     peer.call(&send("T", 0, "sound")).ok();
     assert_eq!(bodies(&broker), ["sound"]);
