@@ -68,9 +68,10 @@ impl Broker {
 
     pub(super) async fn topic_stats(&self, request: &Command) -> Handled {
         let name = topic_field(&request.fields)?;
-        let queues = self.look_up_latest(|image| self.queues_of(image, name));
+        let _turn = self.begin_report().await?;
+        let queues = self.queues_of(&self.machine.view(), name)?;
         let mut rows = Vec::new();
-        for (label, queue) in queues.await? {
+        for (label, queue) in queues {
             let updated = self
                 .store_time(&queue, queue.bounds.end.checked_sub(1))
                 .await?;

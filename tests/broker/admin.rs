@@ -281,3 +281,14 @@ fn what_tools_ask_in_vain_is_refused_with_the_reason() {
             .refused(3, "there are no lite topics");
     }
 }
+
+#[test]
+fn progress_is_listed_for_the_largest_topic_and_refused_for_more() {
+    let (_broker, mut peer) = single("");
+    peer.call(&put_topic("wide", 65_536)).ok();
+    let progress = |topics| Request::new(208, json!({"consumerGroup": "G", "topicList": topics}));
+    let listed = String::from_utf8(peer.call(&progress("wide;")).ok().body).unwrap();
+    assert_eq!(listed.matches("lagMillis").count(), 65_536);
+    peer.call(&progress("wide;T;"))
+        .refused(16, "over 65536 queues");
+}

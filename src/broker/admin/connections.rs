@@ -16,7 +16,7 @@ use crate::protocol::body::ConsumerConnection;
 use crate::protocol::codes::response;
 use crate::protocol::{Command, Refusal};
 
-/// More would not fit a frame.
+/// With ids of a usual length, not many more would fit a frame.
 const MAX_PRODUCERS: usize = 100_000;
 
 fn merged(mut ours: ConsumerConnection, theirs: ConsumerConnection) -> ConsumerConnection {

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
 use self::runtime::Gauges;
 use super::notes::Note;
@@ -91,6 +91,13 @@ impl Broker {
             request::DELETE_EXPIRED_COMMITLOG => self.have_leader(Errand::ExpireNow).await,
             other => Err(unsupported(other, "broker")),
         }
+    }
+
+    /// Passes a read barrier, and then takes a turn at building a response that may be large. In
+    /// that order, so that no turn is held while a leader is awaited.
+    pub(super) async fn begin_report(&self) -> Result<Option<SemaphorePermit<'_>>, Refusal> {
+        self.replicator.read_barrier().await?;
+        Ok(self.admin.reports.acquire().await.ok())
     }
 
     /// The answers of the other Raft nodes that are up.

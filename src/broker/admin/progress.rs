@@ -13,8 +13,8 @@ use crate::protocol::{Command, Refusal};
 use crate::state::{Image, Operation, State};
 use crate::store::queue::QueueKey;
 
-/// More would not fit a frame.
-const MAX_ROWS: usize = 100_000;
+/// With names of a usual length, not many more would fit a frame.
+const MAX_ROWS: usize = 65_536;
 
 /// A group's place in each queue of one topic.
 struct Reading {
@@ -44,7 +44,9 @@ impl Broker {
         let group = group_field(&request.fields, "consumerGroup")?;
         let named = ["topicList", "topic"].map(|key| request.fields.get(key));
         let named = named.into_iter().flatten().find(|it| !it.is_empty());
-        let readings = self.readings_of(group, named).await?;
+        self.settle_offsets().await;
+        let _turn = self.begin_report().await?;
+        let readings = self.readings_of(group, named)?;
         let mut rows = Vec::new();
         for reading in &readings {
             rows.extend(self.progress_rows(reading).await?);
@@ -56,18 +58,18 @@ impl Broker {
 
     pub(super) async fn all_progress(&self, request: &Command) -> Handled {
         let ordered_only = request.fields.flag("isOrder");
-        let _permit = self.admin.reports.acquire().await;
         self.settle_offsets().await;
-        let readings = self.look_up_latest(|image| {
+        let _turn = self.begin_report().await?;
+        let readings = {
+            let image = &self.machine.view();
             let (state, mut names) = (&image.state, names_by_id(&image.state));
             names.retain(|_, name| !ordered_only || state.topics[*name].settings.ordered);
             let pairs = state.groups.keys().flat_map(|group| {
                 let topics = consumed(state, group, &names).into_iter();
                 topics.map(move |topic| (group.as_str(), topic))
             });
-            self.readings(image, pairs)
-        });
-        let readings = readings.await?;
+            self.readings(image, pairs)?
+        };
 
         let (mut groups, mut waiting) = (BTreeMap::<_, Vec<_>>::new(), 0);
         for (reading, rate) in readings.iter().zip(self.consume_rates(&readings).await) {
@@ -136,8 +138,10 @@ impl Broker {
             return Err(invalid("srcGroup and destGroup are the same"));
         }
         let named = fields.get("topic").filter(|topic| !topic.is_empty());
+        self.settle_offsets().await;
+        let turn = self.begin_report().await?;
         let mut resets = Vec::new();
-        for Reading { topic, queues, .. } in self.readings_of(from, named).await? {
+        for Reading { topic, queues, .. } in self.readings_of(from, named)? {
             let stored = queues
                 .iter()
                 .filter_map(|(_, it, at)| Some((it.key, (*at)?)));
@@ -148,6 +152,7 @@ impl Broker {
                 offsets,
             }));
         }
+        drop(turn);
         if resets.is_empty() {
             let remark = format!("the group {from:?} has no such offsets");
             return Err(Refusal::new(response::QUERY_NOT_FOUND, remark));
@@ -160,18 +165,13 @@ impl Broker {
     }
 
     /// In the `named` topics, joined by `;`, or else wherever the group has offsets.
-    async fn readings_of(&self, group: &str, named: Option<&str>) -> Result<Vec<Reading>, Refusal> {
-        self.settle_offsets().await;
-        let readings = self.look_up_latest(|image| {
-            let topics: BTreeSet<_> = match named {
-                Some(named) => named.split(';').collect(),
-                None => {
-                    BTreeSet::from_iter(consumed(&image.state, group, &names_by_id(&image.state)))
-                }
-            };
-            self.readings(image, topics.into_iter().map(|topic| (group, topic)))
-        });
-        readings.await
+    fn readings_of(&self, group: &str, named: Option<&str>) -> Result<Vec<Reading>, Refusal> {
+        let image = &self.machine.view();
+        let topics: BTreeSet<_> = match named {
+            Some(named) => named.split(';').collect(),
+            None => BTreeSet::from_iter(consumed(&image.state, group, &names_by_id(&image.state))),
+        };
+        self.readings(image, topics.into_iter().map(|topic| (group, topic)))
     }
 
     /// Tools ask every group in a route, so a topic that is not here is passed over.
