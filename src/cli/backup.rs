@@ -17,12 +17,14 @@ use serde::Serialize;
 use super::brokers::{Brokers, Scope};
 use super::exit::Exit;
 use super::output::{Format, Row, byte_bar, time};
+use super::session::Session;
 use super::store::Settings;
 use super::{logging, notice};
-use crate::config::Mode;
+use crate::config::{BrokerConfig, Mode};
 use crate::env::{Disk, OsDisk};
 use crate::protocol::Command;
 use crate::protocol::codes::{request, response};
+use crate::remoting::tls::Connector;
 use crate::server::backup::{self, Backup, Header};
 use crate::state::Image;
 use crate::store::log::Frame;
@@ -45,6 +47,7 @@ pub enum Action {
     /// Copy each running broker group into DIR/<brokerName>.backup
     #[command(after_help = "\
 A backup holds all that its group had acknowledged when the command began. It replaces no file.
+A group that is wholly down is not registered, and is left out unless --broker-name asks for it.
 
 Examples:
   keelmq backup create /backups/monday
@@ -148,6 +151,7 @@ async fn restore(file: &Path, settings: &Settings, format: Format) -> anyhow::Re
     let config = settings.load()?;
     let backup = open(file)?;
     backup::check_target(&config, &backup.header).await?;
+    check_unregistered(&config).await?;
     // So that a bad file leaves no store behind.
     let summary = verify(file)?;
     let bar = byte_bar("restoring", summary.log_bytes);
@@ -161,6 +165,27 @@ async fn restore(file: &Path, settings: &Settings, format: Format) -> anyhow::Re
                 "  keelmq member add {}-{}",
                 peer.name, peer.addr
             ));
+        }
+    }
+    Ok(())
+}
+
+/// A restored node claims the lead at its name servers, which would depose a live group.
+async fn check_unregistered(config: &BrokerConfig) -> anyhow::Result<()> {
+    for addr in &config.namesrv_addrs {
+        let mut session = Session::new(vec![addr.clone()], Duration::ZERO);
+        session.options.tls = Connector::for_registration(&config.tls).await?;
+        match session.cluster_info().await {
+            Ok(info) => ensure!(
+                !info.broker_addr_table.contains_key(&config.broker_name),
+                "{:?} is registered at {addr}, and a restored node would displace it; \
+                 stop all its nodes, or give a trial a name server of its own",
+                config.broker_name
+            ),
+            // It may have been lost with the group, or be embedded in its nodes.
+            Err(cause) => {
+                logging::warning(format_args!("cannot check that the group is down: {cause}"))
+            }
         }
     }
     Ok(())

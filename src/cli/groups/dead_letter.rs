@@ -5,6 +5,7 @@
 //! has been redelivered is marked by offsets there, which are stored after the redelivery.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use serde_json::json;
@@ -24,6 +25,8 @@ use crate::protocol::message::names;
 
 /// Its offsets in a topic of dead letters say how far they have been redelivered.
 pub const REDELIVERY_GROUP: &str = "keelmq-redelivery";
+/// Long, because a send-back that is repeated for being slow makes a second copy.
+const SEND_BACK_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "\
@@ -169,10 +172,12 @@ async fn redeliver_chosen(brokers: &Brokers, group: &str, ids: Vec<String>) -> a
         let message = found.ok_or_else(|| {
             Exit::NotFound.because(format_args!("{id:?} is not a dead letter of {group}"))
         })?;
-        chosen.push((message.broker().to_owned(), message.position));
+        chosen.push((id, message.broker().to_owned(), message.position));
     }
-    for (broker, position) in &chosen {
-        send_back(brokers, group, broker, *position).await?;
+    for (id, broker, position) in &chosen {
+        let sent = send_back(brokers, group, broker, *position).await;
+        sent.with_context(|| format!("stopped at {id}"))?;
+        notice(format_args!("redelivered {id}"));
     }
     Ok(chosen.len() as u64)
 }
@@ -188,7 +193,10 @@ async fn send_back(
         .with("offset", position)
         .with("delayLevel", 1)
         .with("maxReconsumeTimes", i32::MAX);
-    brokers.ask(broker, send_back).await.map(drop)
+    brokers
+        .call(broker, send_back, SEND_BACK_PATIENCE, |_| false)
+        .await
+        .map(drop)
 }
 
 /// The broker may be set not to create groups on first use.

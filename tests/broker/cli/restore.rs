@@ -8,6 +8,7 @@ use serde_json::json;
 use super::backup::{FILE, create};
 use super::{beside, via, wait_for_route};
 use crate::common::daemon::Daemon;
+use crate::common::wait_until;
 use crate::common::wire::Request;
 use crate::support::command::{Running, column};
 use crate::support::files::edit;
@@ -26,6 +27,12 @@ fn restore(node: &Daemon, file: &Path) -> Running {
         node,
         &format!("backup restore {} -c settings", file.display()),
     )
+}
+
+fn wait_until_unregistered(names: &Daemon) {
+    wait_until("the group to leave the routes", || {
+        names.connect().call(&route("T")).code() == 17
+    });
 }
 
 /// A new single node, running.
@@ -73,6 +80,7 @@ fn a_whole_group_comes_back_from_one_backup_and_shuns_its_old_stores() {
     restore(&group[0], &file).fails("would found a second group");
     group.nodes[1..].iter_mut().for_each(Daemon::kill);
     fs::remove_dir_all(group[1].path("store")).unwrap();
+    wait_until_unregistered(&names);
     restore(&group[0], &file).succeeds();
     group[0].start();
     via(&names, "produce -t T new").succeeds();
@@ -137,10 +145,20 @@ fn a_slave_s_backup_makes_a_master_that_an_empty_slave_follows() {
     pair.master.connect().call(&send("T", 0, "kept")).ok();
     catch_up(&pair.slave, &pair.master);
     create(&pair.names, pair.slave.addr()).succeeds();
+    wait_for_route(&pair.names, 1);
+    let mut spare = Daemon::broker();
+    spare.set(&format!(
+        "brokerRole=SYNC_MASTER namesrvAddr={}",
+        pair.names.addr()
+    ));
+    restore(&spare, &pair.names.path(FILE)).fails("would displace it");
+    assert!(!spare.path("store").exists());
+
     for node in [&mut pair.slave, &mut pair.master] {
         node.kill();
         fs::remove_dir_all(node.path("store")).unwrap();
     }
+    wait_until_unregistered(&pair.names);
     restore(&pair.master, &pair.names.path(FILE)).succeeds();
     pair.master.start();
     pair.slave.start();
