@@ -92,6 +92,8 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            # Change cluster.local if your cluster's domain differs. The kubelet puts a pod's full
+            # name in its /etc/hosts, so the pod resolves itself before DNS knows it.
             - name: DOMAIN
               value: keelmq-peers.$(NAMESPACE).svc.cluster.local
             - name: KEELMQ_BROKER_NAME

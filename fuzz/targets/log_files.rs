@@ -12,9 +12,10 @@ use super::messages::sample;
 use crate::codec;
 use crate::env::{Fatal, OsDisk};
 use crate::protocol::message::record;
+use crate::server::backup::{Backup, Header};
 use crate::state::entry::Entry;
 use crate::state::{Fetch, Filter, Image, Machine, Members, Operation, TopicSettings, Write, seal};
-use crate::store::log::{EntryId, Flush, Frame, Kind, LogOptions, NewEntry, Payload, Reach};
+use crate::store::log::{EntryId, Flush, Frame, LogOptions, NewEntry, Reach};
 use crate::store::small_file::SmallFile;
 use crate::store::{Directory, Identity, Layout};
 
@@ -38,17 +39,28 @@ pub const ENTRIES: Target = Target {
             assert_eq!(&Image::from_bytes(&image.to_bytes()).unwrap(), image);
         }
         let _ = (Image::from_bytes(input), codec::decode::<Members>(input));
-        frame.is_ok() || entry.is_ok() || image.is_ok()
+        let backup = Backup::read(input, input.len() as u64).and_then(|it| it.verify(drop));
+        frame.is_ok() || entry.is_ok() || image.is_ok() || backup.is_ok()
     },
     seeds: || {
         let payload = seal(&[put_topic(), send(0)], 1).unwrap();
         let frame = Frame {
             id: EntryId { term: 1, index: 0 },
             position: Default::default(),
-            payload: Payload::new(Kind::Data, "entry".into()),
+            payload: payload.clone(),
         };
         let image = codec::encode(&ORIGINAL.image);
-        vec![frame_bytes(&frame), payload.bytes().to_vec(), image]
+        let mut replayed = Image::default();
+        replayed.replay(&frame).unwrap();
+        let header = Header {
+            broker_name: "b".into(),
+            taken_millis: 1,
+            base_bytes: 0,
+            log_bytes: frame.len(),
+            digest: replayed.state.digest,
+        };
+        let backup = [header.framed(), frame_bytes(&frame)].concat();
+        vec![frame_bytes(&frame), payload.bytes().to_vec(), image, backup]
     },
 };
 
