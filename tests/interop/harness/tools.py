@@ -10,6 +10,7 @@ ROOT = INTEROP.parents[1]
 OUTPUT = ROOT / "target" / "interop"
 
 JAVA_CLIENTS = ("4.9.8", "5.5.0")
+JAVA_GRPC_CLIENT = "5.2.2"
 APACHE_SERVER = "5.5.0"
 
 
@@ -39,14 +40,14 @@ def maven_class_path(profile: str, version: str) -> str:
     return listing.read_text()
 
 
-def build_java(sources: Path, client_version: str) -> str:
+def build_java(sources: Path, client_version: str, profile: str = "client", *shared: Path) -> str:
     """Compiles a directory against one client release and returns the class path to run it."""
-    jars = maven_class_path("client", client_version)
+    jars = maven_class_path(profile, client_version)
     classes = OUTPUT / f"{sources.parent.name}-classes-{client_version}"
     shutil.rmtree(classes, ignore_errors=True)
     options = ["-Xlint:all", "-Werror", "-proc:none", "-encoding", "UTF-8"]
     # Every program may use the class that talks to its runner.
-    files = sorted({*sources.glob("*.java"), INTEROP / "java" / "Runner.java"})
+    files = sorted({*sources.glob("*.java"), *shared, INTEROP / "java" / "Runner.java"})
     subprocess.run(["javac", *options, "-cp", jars, "-d", classes, *files], check=True)
     return f"{classes}{os.pathsep}{jars}"
 
