@@ -14,7 +14,7 @@ use crate::state::{Action, ResourceKind, User};
 #[derive(Clone, Copy, Debug)]
 pub enum Need<'a> {
     Admin,
-    /// To change settings or users: an admin who has shown the secret. An address is not enough.
+    /// To change settings, or to reach users: an admin who has shown the secret. An address is not enough.
     Reconfigure,
     Publish(&'a str),
     /// To publish to a topic that all clients share, which only a rule against it prevents.

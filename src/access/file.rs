@@ -110,6 +110,8 @@ pub fn parse(text: &str) -> Result<Accounts, String> {
     check_nesting(text)?;
     let written: Option<WrittenFile> = serde_norway::from_str(text).map_err(describe)?;
     let written = written.unwrap_or_default();
+    // A file that is being rewritten may be empty for a moment, so having no accounts must be said.
+    let says_so = written.accounts.is_some();
     let mut accounts = Accounts::default();
     let patterns = written.global_white_remote_addresses.unwrap_or_default();
     for (number, pattern) in (1..).zip(patterns) {
@@ -126,8 +128,8 @@ pub fn parse(text: &str) -> Result<Accounts, String> {
             ));
         }
     }
-    if accounts == Accounts::default() {
-        return Err("lists no accounts".into());
+    if accounts == Accounts::default() && !says_so {
+        return Err("lists no accounts; to have none, write `accounts: []`".into());
     }
     Ok(accounts)
 }

@@ -105,6 +105,12 @@ impl Broker {
                 self.check_stored(caller, request).await.map_err(refusal)?;
                 self.control(request, connection).await
             }
+            request::GET_CONSUME_STATS => self.group_progress(caller, request).await,
+            // The log holds the users' passwords.
+            request::BACKUP if self.access().is_on() => {
+                need(caller, Need::Reconfigure).map_err(refusal)?;
+                self.control(request, connection).await
+            }
             request::GET_BROKER_CONFIG => Ok(self.settings_report()),
             request::UPDATE_BROKER_CONFIG => {
                 need(caller, Need::Reconfigure).map_err(refusal)?;

@@ -1,12 +1,16 @@
 //! File operations. All but one block, and their errors name the file.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, IoSlice, IoSliceMut};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Advice, FallocateFlags};
 use rustix::io::ReadWriteFlags;
+
+// Closed to other users, as a store holds messages and passwords.
+const FILE_MODE: u32 = 0o660;
+const DIR_MODE: u32 = 0o770;
 
 pub trait Disk: Send + Sync {
     /// Opens an existing file for reading.
@@ -80,7 +84,11 @@ fn failed<'a>(verb: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> io::Er
 
 fn open_file(path: &Path, writable: bool) -> io::Result<OsFile> {
     let mut options = File::options();
-    options.read(true).write(writable).create(writable);
+    options
+        .read(true)
+        .write(writable)
+        .create(writable)
+        .mode(FILE_MODE);
     Ok(OsFile {
         file: options.open(path).map_err(failed("open", path))?,
         path: path.to_owned(),
@@ -115,13 +123,17 @@ impl Disk for OsDisk {
     fn create_dir(&self, path: &Path) -> io::Result<()> {
         let path = std::path::absolute(path)?;
         let missing = path.ancestors().take_while(|dir| !dir.is_dir()).count();
-        fs::create_dir_all(&path).map_err(failed("create", &path))?;
+        self.create_dir_unsynced(&path)?;
         let mut parents = path.ancestors().skip(1).take(missing);
         parents.try_for_each(|parent| self.sync_dir(parent))
     }
 
     fn create_dir_unsynced(&self, path: &Path) -> io::Result<()> {
-        fs::create_dir_all(path).map_err(failed("create", path))
+        let created = DirBuilder::new()
+            .recursive(true)
+            .mode(DIR_MODE)
+            .create(path);
+        created.map_err(failed("create", path))
     }
 
     fn sync_all(&self, path: &Path) -> io::Result<()> {

@@ -265,6 +265,27 @@ fn a_listed_address_stands_in_for_a_secret_but_cannot_reconfigure() {
     });
     peer.call(&change).refused(DENIED, "signed by an admin");
     admin.call(&change).ok();
+    let backup = Request::new(9101, json!({"part": "bounds"}));
+    peer.call(&backup).refused(DENIED, "signed by an admin");
+    admin.call(&backup).ok();
+}
+
+#[test]
+fn a_group_s_progress_shows_only_the_topics_that_the_caller_may_see() {
+    let (broker, mut admin) = protected("");
+    admin.call(&put_topic("Hidden", 1)).ok();
+    for topic in ["T", "Hidden"] {
+        let commit = json!({"consumerGroup": "G", "topic": topic, "queueId": 0, "commitOffset": 0});
+        admin.call(&Request::new(15, commit)).ok();
+    }
+    let progress = Request::new(208, json!({"consumerGroup": "G"}));
+    let shown = |peer: &mut Peer| String::from_utf8(peer.call(&progress).ok().body).unwrap();
+    assert!(shown(&mut admin).contains("Hidden"));
+    let to_reader = shown(&mut as_user(&broker, "reader"));
+    assert!(
+        to_reader.contains(r#""T""#) && !to_reader.contains("Hidden"),
+        "{to_reader}"
+    );
 }
 
 #[test]
@@ -304,6 +325,8 @@ fn a_changed_file_counts_on_open_connections_and_a_bad_one_does_not() {
     fs::write(broker.path("next"), ACCOUNTS).unwrap();
     fs::rename(broker.path("next"), broker.path("conf/plain_acl.yml")).unwrap();
     wait_until("the permission", || code() == 0);
+    write_accounts(&broker, "accounts: []");
+    wait_until("the last account to go", || code() == DENIED);
     assert!(!broker.log().contains(SECRET_MARK));
 }
 

@@ -1,6 +1,7 @@
 //! A store across stops, crashes, damage and changed settings.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use crate::common::daemon::Daemon;
 use crate::support::files::{edit, files_under, places_of, with_extension};
@@ -178,6 +179,16 @@ fn a_replica_rebuilds_its_derived_files_to_the_same_state() {
     }
     group[1].start();
     assert_eq!(group.agreed_bodies(), THREE);
+}
+
+#[test]
+fn a_store_is_closed_to_other_users() {
+    let broker = stopped_store("");
+    let files = files_under(&broker.path("store"));
+    assert!(files.len() > 3);
+    for path in files.iter().flat_map(|file| [file, file.parent().unwrap()]) {
+        assert_eq!(path.metadata().unwrap().mode() & 0o7, 0, "{path:?}");
+    }
 }
 
 #[test]

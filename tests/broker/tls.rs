@@ -108,6 +108,8 @@ fn a_new_pair_is_taken_up_only_once_it_is_whole() {
 
     fs::rename(&new.cert, &old.cert).unwrap();
     broker.wait_for_log("is not the key of");
+    fs::remove_file(&old.key).unwrap();
+    broker.wait_for_log("No such file");
     assert!(shows(&old));
 
     // As an editor on Windows would save it.

@@ -81,7 +81,6 @@ impl Broker {
             request::GET_ALL_PRODUCER_INFO => self.all_producers().await,
             request::GET_CONSUMER_RUNNING_INFO => self.running_info(request).await,
             request::CONSUME_MESSAGE_DIRECTLY => self.consume_directly(request).await,
-            request::GET_CONSUME_STATS => self.group_progress(request).await,
             request::GET_BROKER_CONSUME_STATS => self.all_progress(request).await,
             request::QUERY_TOPIC_CONSUME_BY_WHO => self.groups_of_topic(request).await,
             request::QUERY_TOPICS_BY_CONSUMER => self.topics_of_group(request).await,

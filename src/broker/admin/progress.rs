@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
+use crate::access::{Caller, Need};
 use crate::broker::catalog::{FoundQueue, QueueName, group_field, topic_field};
 use crate::broker::{Broker, Handled, forbidden, invalid};
 use crate::protocol::body::{MessageQueue, TopicList};
@@ -40,13 +41,18 @@ fn consume_stats(rate: f64, rows: Vec<(MessageQueue, serde_json::Value)>) -> Str
 }
 
 impl Broker {
-    pub(super) async fn group_progress(&self, request: &Command) -> Handled {
+    pub(in crate::broker) async fn group_progress(
+        &self,
+        caller: &Caller,
+        request: &Command,
+    ) -> Handled {
         let group = group_field(&request.fields, "consumerGroup")?;
         let named = ["topicList", "topic"].map(|key| request.fields.get(key));
         let named = named.into_iter().flatten().find(|it| !it.is_empty());
         self.settle_offsets().await;
         let _turn = self.begin_report().await?;
-        let readings = self.readings_of(group, named)?;
+        let mut readings = self.readings_of(group, named)?;
+        readings.retain(|reading| caller.may(Need::SeeTopic(&reading.topic)).is_ok());
         let mut rows = Vec::new();
         for reading in &readings {
             rows.extend(self.progress_rows(reading).await?);

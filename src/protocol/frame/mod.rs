@@ -9,8 +9,9 @@
 #[cfg(test)]
 mod tests;
 
-use bytes::{Buf, BufMut, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 
+use super::codes::request;
 pub use super::header::Envelope;
 use super::header::{self, HeaderError};
 use super::{Command, Encoding};
@@ -19,6 +20,8 @@ use super::{Command, Encoding};
 pub const MAX_FRAME_BYTES: usize = 16 << 20;
 /// The largest header. A full property set fits even if JSON escapes every byte of it.
 pub const MAX_HEADER_BYTES: usize = 256 << 10;
+/// More than a connection reads ahead, so such a body is most of the buffer that it lies in.
+const MIN_SHARED_BYTES: usize = 512 << 10;
 
 const LENGTH_BYTES: usize = 4;
 const PREFIX_BYTES: usize = 8;
@@ -99,11 +102,13 @@ pub fn decode(input: &mut BytesMut) -> Result<Option<Command>, BadFrame> {
     input.advance(header_end);
     let body = input.split_to(frame_bytes - header_end);
     let command = decoded?;
-    // Even an empty slice would keep the whole read buffer alive.
-    Ok(Some(if body.is_empty() {
-        command
-    } else {
-        command.with_body(body)
+    // A request may wait long, and a slice would keep the whole read buffer alive, uncounted.
+    // A send's body is soon copied into its record.
+    let shares =
+        body.len() >= MIN_SHARED_BYTES || (request::is_send(command.code) && !body.is_empty());
+    Ok(Some(match shares {
+        true => command.with_body(body),
+        false => command.with_body(Bytes::copy_from_slice(&body)),
     }))
 }
 

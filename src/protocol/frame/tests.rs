@@ -66,6 +66,15 @@ fn a_length_prefix_reserves_nothing() {
 }
 
 #[test]
+fn a_small_body_does_not_keep_the_read_buffer() {
+    let mut input = raw_frame(0, br#"{"code":324}"#, b"small");
+    let buffer = input.as_ptr_range();
+    let command = decode(&mut input).unwrap().unwrap();
+    assert_eq!(command.body, "small");
+    assert!(!buffer.contains(&command.body.as_ptr()));
+}
+
+#[test]
 fn a_bad_header_with_a_readable_opaque_is_skipped() {
     let long = format!(
         r#"{{"code":10,"remark":"{}","opaque":7}}"#,

@@ -113,7 +113,7 @@ pub async fn watch<T: Send + Sync + 'static>(
     let mut in_force = read_all(&paths).await?;
     let (sender, watched) = watch::channel(Arc::new(build(&in_force)?));
     tokio::spawn(async move {
-        let mut failures = 0_u32;
+        let (mut last_fault, mut polls) = (None, 0_u32);
         while timeout(POLL_INTERVAL, sender.closed()).await.is_err() {
             let reloaded = read_all(&paths).await.and_then(|files| {
                 if files != in_force {
@@ -123,11 +123,13 @@ pub async fn watch<T: Send + Sync + 'static>(
                 }
                 Ok(())
             });
-            failures = match reloaded {
-                Ok(()) => 0,
-                Err(_) => failures.saturating_add(1),
+            let fault = reloaded.err().map(|cause| cause.to_string());
+            polls = match fault == last_fault {
+                true => polls.saturating_add(1),
+                false => 1,
             };
-            if let (Err(cause), POLLS_BEFORE_WARNING) = (reloaded, failures) {
+            last_fault = fault;
+            if let (Some(cause), POLLS_BEFORE_WARNING) = (&last_fault, polls) {
                 tracing::warn!("keeping the TLS certificates that are in use: {cause}");
             }
         }
