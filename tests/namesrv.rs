@@ -217,7 +217,8 @@ fn bad_requests_are_refused_by_cause_and_register_nothing() {
     let dir = tempfile::tempdir().unwrap();
     let server = NameServer::start(dir.path());
     let mut peer = server.connect();
-    peer.call(318, json!({})).refused(3, "318");
+    peer.call(9999, json!({})).refused(3, "9999");
+    peer.call(318, json!({})).refused(16, "signed by an admin");
     peer.call(105, json!({})).refused(29, "topic is missing");
     for (fields, cause) in [
         (json!({"brokerId": "-1"}), "brokerId"),
