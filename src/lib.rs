@@ -13,6 +13,7 @@ mod env;
 #[cfg(any(test, feature = "fuzzing"))]
 #[path = "../fuzz/targets/mod.rs"]
 pub mod fuzz;
+mod grpc;
 mod hook;
 mod http;
 mod namesrv;

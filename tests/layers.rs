@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: [&[&str]; 12] = [
     &["cli", "embed"],
     &["server"],
-    &["http"],
+    &["http", "grpc"],
     &["broker", "namesrv"],
     &["access"],
     &["replication"],

@@ -5,6 +5,7 @@
 
 mod accounts;
 mod filters;
+mod http2;
 mod log_files;
 mod messages;
 mod peers;
@@ -29,6 +30,7 @@ pub const TARGETS: &[Target] = &[
     settings::SETTINGS,
     accounts::ACCOUNTS,
     peers::PEERS,
+    http2::HEADERS,
 ];
 
 fn texts(seeds: &[&str]) -> Vec<Vec<u8>> {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{Broker, bad_name, forbidden, invalid};
-use crate::protocol::body::{MessageQueue, SubscriptionGroupConfig};
+use crate::protocol::body::{MessageQueue, QueueData, SubscriptionGroupConfig};
 use crate::protocol::codes::response;
 use crate::protocol::message::names;
 use crate::protocol::{Fields, Refusal, clip, json, perm};
@@ -184,6 +184,26 @@ impl Broker {
         find(&self.machine.view())
     }
 
+    /// As far as this node knows.
+    pub fn has_topic(&self, name: &str) -> bool {
+        self.machine.view().state.topics.contains_key(name)
+    }
+
+    /// The topic as this group would register it.
+    pub async fn own_queues(&self, name: &str) -> Result<QueueData, Refusal> {
+        let find = |image: &Image| {
+            let settings = &find_topic(&image.state, name)?.settings;
+            Ok(QueueData {
+                broker_name: self.config.broker_name.clone(),
+                read_queue_nums: settings.read_queues,
+                write_queue_nums: settings.write_queues,
+                perm: settings.perm & self.permission(),
+                topic_sys_flag: settings.sys_flag,
+            })
+        };
+        self.look_up(find).await
+    }
+
     /// Returns once the change is committed.
     pub(super) async fn change(&self, operation: Operation) -> Result<(), Refusal> {
         self.batcher.write(operation).await??;
@@ -258,7 +278,7 @@ impl Broker {
     }
 
     /// Creates the group if `autoCreateSubscriptionGroup` allows. A slave acts as if it had.
-    pub(super) async fn group(&self, name: &str) -> Result<GroupSettings, Refusal> {
+    pub async fn group(&self, name: &str) -> Result<GroupSettings, Refusal> {
         let find = |image: &Image| find_group(&image.state, name).cloned();
         let missing = find_group(&self.machine.view().state, name).is_err();
         if missing && (self.settings().auto_create_groups || name == TOOLS_GROUP) {

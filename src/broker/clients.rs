@@ -1,15 +1,14 @@
 //! The connections over which this node can reach a client, or a producer of a group.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::forbidden;
+use super::{Link, forbidden};
 use crate::protocol::body::ClientConnection;
 use crate::protocol::{Command, Language, Refusal};
-use crate::remoting::{Connection, ConnectionId};
+use crate::remoting::ConnectionId;
 
 const MAX_ALIASES: usize = 200_000;
 /// Keeps one connection that passes on others' requests from filling the table.
@@ -27,8 +26,8 @@ pub enum Alias {
 /// What a heartbeat's header says of the client.
 #[derive(Clone, Copy)]
 pub struct Library {
-    language: Language,
-    version: i32,
+    pub language: Language,
+    pub version: i32,
 }
 
 impl Library {
@@ -39,7 +38,7 @@ impl Library {
         }
     }
 
-    pub fn describe(self, client_id: &str, connection: &Connection) -> ClientConnection {
+    pub fn describe(self, client_id: &str, connection: &Link) -> ClientConnection {
         ClientConnection {
             client_id: client_id.into(),
             client_addr: connection.peer_addr().to_string(),
@@ -54,6 +53,7 @@ pub struct Producer {
     pub group: String,
     pub client: ClientConnection,
     pub heard_millis: i64,
+    pub is_grpc: bool,
 }
 
 impl Producer {
@@ -67,7 +67,7 @@ pub struct Clients(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
-    by_alias: BTreeMap<Alias, BTreeMap<ConnectionId, Arc<Connection>>>,
+    by_alias: BTreeMap<Alias, BTreeMap<ConnectionId, Link>>,
     by_connection: BTreeMap<ConnectionId, BTreeSet<Alias>>,
     /// The last heartbeat on each of those connections that has had one, and its time.
     heartbeats: BTreeMap<ConnectionId, (Library, i64)>,
@@ -75,7 +75,7 @@ struct Table {
 }
 
 impl Table {
-    fn add(&mut self, connection: &Arc<Connection>, alias: Alias) -> Result<(), Refusal> {
+    fn add(&mut self, connection: &Link, alias: Alias) -> Result<(), Refusal> {
         if self.count >= MAX_ALIASES {
             return Err(forbidden(format!(
                 "the broker has reached its limit of {MAX_ALIASES} clients and producers"
@@ -115,7 +115,7 @@ impl Table {
     }
 
     /// `None` for one that has sent no heartbeat, and so has no id.
-    fn producer(&self, group: &str, connection: &Connection) -> Option<Producer> {
+    fn producer(&self, group: &str, connection: &Link) -> Option<Producer> {
         let &(library, heard_millis) = self.heartbeats.get(&connection.id())?;
         let Alias::Client(client_id) = self.by_connection.get(&connection.id())?.first()? else {
             return None;
@@ -124,6 +124,7 @@ impl Table {
             group: group.into(),
             client: library.describe(client_id, connection),
             heard_millis,
+            is_grpc: connection.is_grpc(),
         })
     }
 }
@@ -132,7 +133,7 @@ impl Clients {
     /// A heartbeat says all that the connection stands for.
     pub fn declare(
         &self,
-        connection: &Arc<Connection>,
+        connection: &Link,
         aliases: impl IntoIterator<Item = Alias>,
         library: Library,
         now_millis: i64,
@@ -148,7 +149,7 @@ impl Clients {
     }
 
     /// What a send suggests, until the next heartbeat. Past a limit, the heartbeat has to do.
-    pub fn presume(&self, connection: &Arc<Connection>, alias: Alias) {
+    pub fn presume(&self, connection: &Link, alias: Alias) {
         let mut table = self.0.lock();
         let (Alias::Client(name) | Alias::ProducerGroup(name) | Alias::Requester(name)) = &alias;
         let known = table
@@ -183,7 +184,14 @@ impl Clients {
         producers.take(limit).collect()
     }
 
-    pub fn connections(&self, alias: &Alias) -> Vec<Arc<Connection>> {
+    /// Those of a group that can be asked about a transaction.
+    pub fn producers_to_ask(&self, group: &str) -> Vec<Link> {
+        let mut links = self.connections(&Alias::ProducerGroup(group.into()));
+        links.retain(Link::takes_checks);
+        links
+    }
+
+    pub fn connections(&self, alias: &Alias) -> Vec<Link> {
         let table = self.0.lock();
         table
             .by_alias

@@ -14,15 +14,23 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 
 use super::catalog::{QueueName, find_group};
-use super::{Broker, forbidden};
+use super::{Broker, forbidden, stopping};
 use crate::protocol::Refusal;
-use crate::protocol::codes::response;
 use crate::state::{OffsetCommit, Operation};
 use crate::store::queue::QueueKey;
 
 const GATHER_TIME: Duration = Duration::from_millis(100);
 const COMMITS_PER_OPERATION: usize = 512;
 const MAX_STORED_OFFSETS: usize = 1_000_000;
+
+pub fn check_room_for_offset(stored: usize) -> Result<(), Refusal> {
+    match stored < MAX_STORED_OFFSETS {
+        true => Ok(()),
+        false => Err(forbidden(format!(
+            "the broker has reached its limit of {MAX_STORED_OFFSETS} consumer offsets"
+        ))),
+    }
+}
 
 type Waiter = oneshot::Sender<Result<(), Refusal>>;
 
@@ -60,13 +68,7 @@ impl Broker {
         let (waiter, committed) = oneshot::channel();
         self.queue_offset(group, queue, offset, Some(waiter))?;
         self.committer.awaited.notify_one();
-        let stopping = |_| {
-            Err(Refusal::new(
-                response::SYSTEM_ERROR,
-                "the broker is stopping",
-            ))
-        };
-        Ok(async move { committed.await.unwrap_or_else(stopping) })
+        Ok(async move { committed.await.unwrap_or_else(|_| Err(stopping())) })
     }
 
     fn queue_offset(
@@ -83,12 +85,8 @@ impl Broker {
         }
         let key = (group.to_owned(), name.find(&image)?.key);
         let stored = image.state.offsets.get(&key).map(|it| it.offset);
-        if stored.is_none()
-            && image.state.offsets.len() + pending.commits.len() >= MAX_STORED_OFFSETS
-        {
-            return Err(forbidden(format!(
-                "the broker has reached its limit of {MAX_STORED_OFFSETS} consumer offsets"
-            )));
+        if stored.is_none() {
+            check_room_for_offset(image.state.offsets.len() + pending.commits.len())?;
         }
         // Idle consumers repeat their offsets for ever, which must not grow the log.
         if waiter.is_none()

@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::clients::Library;
-use super::forbidden;
+use super::{Link, forbidden};
 use crate::protocol::Refusal;
 use crate::protocol::body::{
     ConsumeFromWhere, ConsumeType, ConsumerConnection, MessageModel, SubscriptionData,
 };
 use crate::protocol::codes::response;
-use crate::remoting::{Connection, ConnectionId};
+use crate::remoting::ConnectionId;
 use crate::state::Filter;
 
 /// Counts each member once, and once more for each topic and each 256 bytes of its filters.
@@ -31,7 +31,7 @@ pub struct Subscription {
 
 pub struct Member {
     pub client_id: String,
-    pub connection: Arc<Connection>,
+    pub link: Link,
     pub broadcast: bool,
     pub library: Library,
     pub consume_type: ConsumeType,
@@ -84,7 +84,7 @@ impl Consumers {
     /// Returns whether the group's members or subscriptions changed.
     pub fn put(&self, group: &str, member: Member) -> Result<bool, Refusal> {
         let mut table = self.0.lock();
-        let connection = member.connection.id();
+        let connection = member.link.id();
         let old = table.remove(group, connection);
         if table.weight + member.weight() > MAX_SUBSCRIPTIONS {
             return Err(forbidden(format!(
@@ -180,7 +180,7 @@ impl Consumers {
         let latest = members.clone().next()?;
         Some(ConsumerConnection {
             connection_set: members
-                .map(|it| it.library.describe(&it.client_id, &it.connection))
+                .map(|it| it.library.describe(&it.client_id, &it.link))
                 .collect(),
             subscription_table: newest.into_iter().map(listed).collect(),
             consume_type: latest.consume_type,

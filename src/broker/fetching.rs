@@ -7,7 +7,10 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
-use super::Broker;
+use super::lanes::busy;
+use super::{Broker, unreadable};
+use crate::protocol::Refusal;
+use crate::protocol::codes::response;
 use crate::remoting::Connection;
 use crate::state::{Fetch, Fetched};
 use crate::store::log::Reach;
@@ -38,6 +41,21 @@ pub enum Unfetched {
     Unreadable(io::Error),
 }
 
+impl From<Unfetched> for Refusal {
+    fn from(cause: Unfetched) -> Self {
+        match cause {
+            Unfetched::Throttled(_) => Self::new(
+                response::SYSTEM_BUSY,
+                "the group has read as much cold data as it may for now (coldDataFlowControlEnable)",
+            ),
+            Unfetched::Overloaded => {
+                busy("too many pulls are waiting to read (waitTimeMillsInPullQueue)")
+            }
+            Unfetched::Unreadable(error) => unreadable(error),
+        }
+    }
+}
+
 impl Broker {
     /// `None` if the connection has no room for the response any more. The caller must send what
     /// it gets without waiting.
@@ -59,6 +77,24 @@ impl Broker {
             }
         })
         .await
+    }
+
+    /// For a caller that sees to the room for its response itself. `None` if retention has taken the
+    /// first of the messages.
+    pub(super) async fn fetch_unexpired(
+        &self,
+        group: &str,
+        fetch: Fetch<'_>,
+    ) -> Result<Option<Fetched>, Refusal> {
+        let (queue, first) = (fetch.queue, fetch.offsets.start);
+        let has_expired = || self.machine.view().floor(queue) > first;
+        if has_expired() {
+            return Ok(None);
+        }
+        match self.try_fetch(group, fetch, None).await {
+            Err(_) if has_expired() => Ok(None),
+            fetched => Ok(fetched?),
+        }
     }
 
     async fn try_fetch(

@@ -8,7 +8,7 @@ use super::{Broker, Handled};
 use crate::protocol::body::SubscriptionData;
 use crate::protocol::codes::response;
 use crate::protocol::sql::Selector;
-use crate::protocol::{Command, Refusal, clip, json};
+use crate::protocol::{Command, Flaw, Refusal, clip, json};
 use crate::state::Filter;
 
 const MAX_TAG_EXPRESSION_BYTES: usize = 32 << 10;
@@ -20,7 +20,8 @@ pub fn no_classes() -> Refusal {
 
 impl Broker {
     pub(super) fn filter(&self, kind: &str, expression: &str) -> Result<Arc<Filter>, Refusal> {
-        let unsupported = |remark: String| Err(Refusal::new(response::SYSTEM_ERROR, remark));
+        let unsupported =
+            |remark: String| Err(Refusal::new(response::SYSTEM_ERROR, remark).of(Flaw::Filter));
         let malformed = |remark: String| Refusal::new(response::SUBSCRIPTION_PARSE_FAILED, remark);
         Ok(Arc::new(match kind {
             "" | "TAG" if expression.len() > MAX_TAG_EXPRESSION_BYTES => {

@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::clients::Alias;
 use super::send::SendHeader;
-use super::{Broker, Handled, illegal, invalid, locks, retries, transactions, unreadable};
+use super::{
+    Broker, Handled, Link, illegal, invalid, locks, pop, retries, transactions, unreadable,
+};
 use crate::access::{Access, Caller, Denied, Need};
 use crate::protocol::body::HeartbeatData;
 use crate::protocol::codes::{request, response};
@@ -35,6 +36,12 @@ impl Guard {
         Self {
             access,
             producers: Mutex::default(),
+        }
+    }
+
+    pub fn note_producer(&self, connection: ConnectionId, caller: &Caller) {
+        if self.access.is_on() {
+            self.producers.lock().insert(connection, caller.clone());
         }
     }
 
@@ -84,8 +91,7 @@ impl Broker {
             checked.map_err(|stop| self.refusal(stop, connection))?;
         }
         if access.is_on() && speaks_for_producer(request) {
-            let mut producers = self.guard.producers.lock();
-            producers.insert(connection.id(), caller.clone());
+            self.guard.note_producer(connection.id(), &caller);
         }
         Ok(caller)
     }
@@ -136,14 +142,13 @@ impl Broker {
         &self,
         id: Position,
         half: &Half,
-        in_turn: &Arc<Connection>,
-    ) -> Option<Arc<Connection>> {
+        in_turn: &Link,
+    ) -> Option<Link> {
         if !self.access().is_on() {
             return Some(in_turn.clone());
         }
         let topic = self.topic_of_half(id).await.ok()??;
-        let group = Alias::ProducerGroup(half.group.clone());
-        let mut producers = self.clients.connections(&group);
+        let mut producers = self.clients.producers_to_ask(&half.group);
         producers.retain(|connection| {
             let earlier = self.guard.producers.lock().get(&connection.id()).cloned();
             let caller = earlier.and_then(|it| self.access().identify_again(&it).ok());
@@ -173,9 +178,18 @@ impl Broker {
             request::RECALL_MESSAGE => need(Need::Publish(topic()?)),
             request::PULL_MESSAGE
             | request::LITE_PULL_MESSAGE
-            | request::UPDATE_CONSUMER_OFFSET => {
-                need(Need::Subscribe(topic()?))?;
-                need(Need::Consume(group()?))
+            | request::POP_MESSAGE
+            | request::ACK_MESSAGE
+            | request::CHANGE_MESSAGE_INVISIBLETIME
+            | request::UPDATE_CONSUMER_OFFSET => check_source(caller, group()?, topic()?),
+            request::BATCH_ACK_MESSAGE => {
+                let acks = body::<pop::BatchAck>(request)?.acks;
+                acks.iter()
+                    .try_for_each(|it| check_source(caller, &it.group, &it.topic))
+            }
+            request::QUERY_ASSIGNMENT => {
+                let asked: pop::AssignmentQuery = body(request)?;
+                check_source(caller, &asked.consumer_group, &asked.topic)
             }
             request::QUERY_MESSAGE => need(Need::Subscribe(topic()?)),
             request::QUERY_CONSUMER_OFFSET => {
@@ -220,26 +234,49 @@ impl Broker {
         let topic = header.topic;
         let is_shared = match is_reply(request.code) {
             true => topic == names::reply_topic(&config.cluster_name),
-            false => config.trace_topic && topic == config.trace_topic_name,
+            false => self.is_trace_topic(topic),
         };
-        match is_shared {
-            true => need(caller, Need::Contribute(topic))?,
-            false => need(caller, Need::Publish(topic))?,
-        }
-        // A retry keeps the names of its light queues, and is not put in them again.
-        if !config.light_queues || names::is_group_topic(topic) {
-            return Ok(());
-        }
-        let items = match header.batch {
+        let items = match header.batch && config.light_queues {
             true => batch::parse(&request.body).map_err(illegal)?,
             false => Vec::new(),
         };
         let lists = items.iter().map(|item| item.properties);
-        let named = lists
-            .chain([header.properties])
-            .flat_map(properties::light_queues);
+        self.may_store(caller, topic, is_shared, lists.chain([header.properties]))
+            .map_err(Stop::Denied)
+    }
+
+    /// Whether the caller may send messages with these lists of properties.
+    pub fn may_send<'a>(
+        &self,
+        caller: &Caller,
+        topic: &str,
+        lists: impl Iterator<Item = &'a str>,
+    ) -> Result<(), Denied> {
+        self.may_store(caller, topic, self.is_trace_topic(topic), lists)
+    }
+
+    fn is_trace_topic(&self, topic: &str) -> bool {
+        self.config.trace_topic && topic == self.config.trace_topic_name
+    }
+
+    fn may_store<'a>(
+        &self,
+        caller: &Caller,
+        topic: &str,
+        is_shared: bool,
+        lists: impl Iterator<Item = &'a str>,
+    ) -> Result<(), Denied> {
+        match is_shared {
+            true => caller.may(Need::Contribute(topic))?,
+            false => caller.may(Need::Publish(topic))?,
+        }
+        // A retry keeps the names of its light queues, and is not put in them again.
+        if !self.config.light_queues || names::is_group_topic(topic) {
+            return Ok(());
+        }
+        let named = lists.flat_map(properties::light_queues);
         let mut named = named.map(str::trim).filter(|name| !name.is_empty());
-        named.try_for_each(|name| need(caller, Need::Publish(name)))
+        named.try_for_each(|name| caller.may(Need::Publish(name)))
     }
 
     /// A send-back copies the message at any offset to the caller's own group, so it is a read too.
@@ -299,13 +336,18 @@ fn speaks_for_producer(request: &Command) -> bool {
             && SendHeader::decode(request).is_ok_and(|header| is_half(header.properties)))
 }
 
-fn body<T: serde::de::DeserializeOwned>(request: &Command) -> Result<T, Refusal> {
+pub(super) fn body<T: serde::de::DeserializeOwned>(request: &Command) -> Result<T, Refusal> {
     if request.body.len() > MAX_JSON_BYTES {
         return Err(invalid(format!(
             "the request is over the limit of {MAX_JSON_BYTES} bytes"
         )));
     }
     Ok(json::parse(&request.body)?)
+}
+
+fn check_source(caller: &Caller, group: &str, topic: &str) -> Result<(), Stop> {
+    need(caller, Need::Subscribe(topic))?;
+    need(caller, Need::Consume(group))
 }
 
 fn check_heartbeat(caller: &Caller, heartbeat: &HeartbeatData) -> Result<(), Stop> {

@@ -10,14 +10,15 @@ use super::catalog::group_field;
 use super::clients::{Alias, Library};
 use super::consumers::{Member, Subscription};
 use super::lanes::Lane;
-use super::{Broker, Handled, answer, answer_later, bad_name, invalid};
+use super::{Broker, Handled, Link, answer, answer_later, bad_name, invalid};
+use crate::access::Caller;
 use crate::protocol::body::{
     ConsumerData, ConsumerIdList, HeartbeatData, MessageModel, SubscriptionData,
 };
 use crate::protocol::codes::{request, response};
 use crate::protocol::message::names;
 use crate::protocol::{Command, Refusal, json, perm};
-use crate::remoting::{Connection, Reply};
+use crate::remoting::{Connection, ConnectionId, Reply};
 use crate::state::TopicSettings;
 
 const MAX_CLIENT_ID_BYTES: usize = 512;
@@ -36,13 +37,19 @@ pub fn check_client_id(client_id: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// What a client says of itself, in a heartbeat or in its settings.
+pub struct Attendance {
+    pub library: Library,
+    pub heartbeat: HeartbeatData,
+}
+
 impl Broker {
     fn member(
         &self,
         client_id: &str,
         library: Library,
         data: &ConsumerData,
-        connection: &Arc<Connection>,
+        link: &Link,
     ) -> Result<Member, Refusal> {
         names::check_group(&data.group_name).map_err(bad_name)?;
         let subscription = |data: &SubscriptionData| {
@@ -58,7 +65,7 @@ impl Broker {
         };
         Ok(Member {
             client_id: client_id.to_owned(),
-            connection: connection.clone(),
+            link: link.clone(),
             broadcast: data.message_model == MessageModel::Broadcasting,
             library,
             consume_type: data.consume_type,
@@ -100,7 +107,17 @@ impl Broker {
                 "the heartbeat is over the limit of {MAX_HEARTBEAT_BYTES} bytes"
             )));
         }
-        let heartbeat: HeartbeatData = json::parse(&request.body)?;
+        let attendance = Attendance {
+            library: Library::of(request),
+            heartbeat: json::parse(&request.body)?,
+        };
+        self.join(&connection.into(), attendance)
+    }
+
+    /// Lists the client on this node, in place of what the link has said before. Returns the
+    /// consumer groups that it is in.
+    fn join(&self, link: &Link, attendance: Attendance) -> Result<Vec<String>, Refusal> {
+        let Attendance { library, heartbeat } = attendance;
         check_client_id(&heartbeat.client_id)?;
         let subscriptions = heartbeat
             .consumer_data_set
@@ -120,15 +137,15 @@ impl Broker {
         let aliases = [Alias::Client(heartbeat.client_id.clone())]
             .into_iter()
             .chain(producers.map(Alias::ProducerGroup));
-        let (library, now_millis) = (Library::of(request), self.clock.now_millis());
+        let now_millis = self.clock.now_millis();
         // One client's groups are independent: a bad one must not keep the others out.
         let mut failure = self
             .clients
-            .declare(connection, aliases, library, now_millis)
+            .declare(link, aliases, library, now_millis)
             .err();
         let (mut joined, mut changed) = (Vec::new(), BTreeSet::new());
         for data in heartbeat.consumer_data_set {
-            let member = self.member(&heartbeat.client_id, library, &data, connection);
+            let member = self.member(&heartbeat.client_id, library, &data, link);
             match member.and_then(|member| self.consumers.put(&data.group_name, member)) {
                 Ok(is_new) => {
                     changed.extend(is_new.then(|| data.group_name.clone()));
@@ -139,6 +156,23 @@ impl Broker {
         }
         self.announce_changes(changed);
         failure.map_or(Ok(joined), Err)
+    }
+
+    /// For a client of another protocol, whose rights have been checked.
+    pub fn attend(
+        &self,
+        link: &Link,
+        caller: &Caller,
+        attendance: Attendance,
+    ) -> Result<(), Refusal> {
+        self.guard.note_producer(link.id(), caller);
+        self.join(link, attendance).map(drop)
+    }
+
+    pub fn forget_client(&self, link: ConnectionId) {
+        self.guard.forget(link);
+        self.clients.remove(link, |_| true);
+        self.announce_changes(self.consumers.remove_connection(link));
     }
 
     /// Push consumers subscribe to their group's retry topic unasked, so it needs a route.
@@ -170,11 +204,16 @@ impl Broker {
         Ok(Command::success())
     }
 
+    /// Those who share out queues by this list would leave a gRPC member's share unread.
+    pub(super) fn remoting_consumer_ids(&self, group: &str) -> BTreeSet<String> {
+        let id = |member: &Member| (!member.link.is_grpc()).then(|| member.client_id.clone());
+        let ids: Vec<_> = self.consumers.each_member(group, id);
+        ids.into_iter().flatten().collect()
+    }
+
     pub(super) fn consumer_list(&self, request: &Command) -> Handled {
         let group = group_field(&request.fields, "consumerGroup")?;
-        let ids: BTreeSet<_> = self
-            .consumers
-            .each_member(group, |member| member.client_id.clone());
+        let ids = self.remoting_consumer_ids(group);
         if ids.is_empty() {
             // An empty list would make every consumer drop its queues.
             let remark = format!("no consumer of the group {group:?} is connected");
@@ -200,9 +239,10 @@ impl Broker {
                 .with("consumerGroup", &group);
             let connections: Vec<_> = self
                 .consumers
-                .each_member(&group, |member| member.connection.clone());
+                .each_member(&group, |member| member.link.remoting());
             connections
                 .iter()
+                .flatten()
                 .for_each(|connection| connection.send_oneway(notice.clone()));
         }
     }

@@ -3,6 +3,7 @@
 
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::Broker;
 use crate::config::BrokerConfig;
 use crate::protocol::Refusal;
 use crate::protocol::codes::{request, response};
@@ -34,6 +35,10 @@ impl Lane {
             | request::CONSUMER_SEND_MSG_BACK
             | request::SEND_REPLY_MESSAGE
             | request::SEND_REPLY_MESSAGE_V2
+            | request::ACK_MESSAGE
+            | request::BATCH_ACK_MESSAGE
+            | request::CHANGE_MESSAGE_INVISIBLETIME
+            | request::QUERY_ASSIGNMENT
             | request::RECALL_MESSAGE => Self::Clients,
             _ => Self::Admin,
         }
@@ -65,6 +70,12 @@ impl Lanes {
                 }
             })
         })
+    }
+}
+
+impl Broker {
+    pub async fn room_in(&self, lane: Lane) -> Result<Room, Refusal> {
+        self.lanes.enter(lane, 0).await
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{Broker, Handled, invalid};
 use crate::config::{Mode, Peer};
@@ -12,6 +12,7 @@ use crate::protocol::{Command, clip};
 use crate::replication::{GroupChange, Progress};
 
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+const GRPC_QUIET_TIME: Duration = Duration::from_secs(3);
 
 impl Broker {
     pub(super) async fn manage_group(&self, request: &Command) -> Handled {
@@ -70,9 +71,27 @@ impl Broker {
         self.leaving.cancel();
     }
 
-    /// Resolves when no client is connected, or there is no other node for them to move to.
+    /// Resolves when this node has stepped aside, if there is another for its clients to move to.
+    pub async fn replaced(&self) {
+        self.leaving.cancelled().await;
+        if self.replicator.staying().is_none() {
+            std::future::pending().await
+        }
+    }
+
+    /// gRPC clients stay connected to a node that they no longer use, so their calls count instead.
+    pub fn note_grpc_work(&self) {
+        *self.last_grpc_work.lock() = Some(Instant::now());
+    }
+
+    /// Resolves when no client is left, or there is no other node for them to move to.
     pub async fn drained(&self) {
-        while self.connections.load(Ordering::Relaxed) > 0 && self.replicator.staying().is_some() {
+        let is_used = || {
+            let last_call = *self.last_grpc_work.lock();
+            self.connections.load(Ordering::Relaxed) > 0
+                || last_call.is_some_and(|it| it.elapsed() < GRPC_QUIET_TIME)
+        };
+        while is_used() && self.replicator.staying().is_some() {
             sleep(DRAIN_CHECK_INTERVAL).await;
         }
     }

@@ -19,19 +19,22 @@ mod guard;
 mod heartbeat;
 mod lanes;
 mod lifecycle;
+mod link;
 mod locks;
 mod lookup;
 mod notes;
 pub mod observe;
 mod offsets;
 mod parking;
+pub mod pop;
 mod pull;
 mod registration;
 mod replies;
 mod reset;
 mod retention;
 mod retries;
-mod send;
+mod routes;
+pub mod send;
 mod settings;
 mod slave_offsets;
 mod stats;
@@ -50,7 +53,12 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
+pub use self::clients::Library;
+pub use self::heartbeat::{Attendance, check_client_id};
+pub use self::lanes::Lane;
+pub use self::link::{GrpcLink, Link};
 pub use self::slave_offsets::SlaveOffsets;
+pub use self::timers::broker_of_recall_handle;
 
 use self::admin::Admin;
 use self::clients::Clients;
@@ -60,9 +68,10 @@ use self::committer::Committer;
 use self::consumers::Consumers;
 use self::fetching::Fetches;
 use self::guard::Guard;
-use self::lanes::{Lane, Lanes, Room};
+use self::lanes::{Lanes, Room};
 use self::lookup::Lookups;
 use self::registration::Registrar;
+use self::routes::NameServers;
 use self::settings::Settings;
 use self::stats::Stats;
 use crate::access::{Access, Caller};
@@ -121,8 +130,10 @@ pub struct Broker {
     group_time: GroupTime,
     copies: Semaphore,
     registrar: Registrar,
+    name_servers: NameServers,
     stats: Stats,
     pulls: pull::Limits,
+    pops: pop::Pops,
     lookups: Lookups,
     lanes: Lanes,
     fetches: Fetches,
@@ -131,6 +142,7 @@ pub struct Broker {
     census: watch::Receiver<Census>,
     role: watch::Receiver<Role>,
     connections: AtomicUsize,
+    last_grpc_work: parking_lot::Mutex<Option<tokio::time::Instant>>,
     /// Cancelled when the node has begun to stop, and still serves the clients that it has.
     leaving: CancellationToken,
     stopping: CancellationToken,
@@ -171,6 +183,7 @@ impl Broker {
             census: replicator.census(),
             role: replicator.role(),
             connections: AtomicUsize::new(0),
+            last_grpc_work: Default::default(),
             leaving: CancellationToken::new(),
             replicator,
             committer: Committer::default(),
@@ -185,8 +198,10 @@ impl Broker {
             group_time: GroupTime::default(),
             copies: Semaphore::new(MAX_CONCURRENT_COPIES),
             stats: Stats::default(),
+            name_servers: NameServers::new(&config.namesrv_addrs, namesrv_tls.clone()),
             registrar: Registrar::new(&config.namesrv_addrs, namesrv_tls),
             pulls: pull::Limits::new(&config),
+            pops: pop::Pops::default(),
             lookups: Lookups::new(keys),
             lanes: Lanes::new(&config),
             fetches: Fetches::default(),
@@ -223,7 +238,16 @@ impl Broker {
         }
     }
 
-    fn is_slave(&self) -> bool {
+    /// As the node started with them.
+    pub fn config(&self) -> &BrokerConfig {
+        &self.config
+    }
+
+    pub fn now_millis(&self) -> i64 {
+        self.clock.now_millis()
+    }
+
+    pub fn is_slave(&self) -> bool {
         self.role.borrow().is_slave()
     }
 
@@ -248,6 +272,11 @@ impl Broker {
             request::SEND_REPLY_MESSAGE | request::SEND_REPLY_MESSAGE_V2 => {
                 self.send_reply(request, connection).await
             }
+            request::ACK_MESSAGE => self.ack_request(request).await,
+            request::BATCH_ACK_MESSAGE => self.batch_ack_request(request).await,
+            request::CHANGE_MESSAGE_INVISIBLETIME => self.change_request(request).await,
+            request::QUERY_ASSIGNMENT => self.assignment(request).await,
+            request::SET_MESSAGE_REQUEST_MODE => self.set_request_mode(request).await,
             request::RECALL_MESSAGE => self.recall(request).await,
             request::INVOKE_BROKER_TO_RESET_OFFSET => self.reset_offsets(request).await,
             request::UPDATE_AND_GET_GROUP_FORBIDDEN => self.forbid_group(request).await,
@@ -317,6 +346,7 @@ impl Handler for Broker {
         match request.code {
             code if request::is_send(code) => self.send(&request, reply).await,
             request::PULL_MESSAGE | request::LITE_PULL_MESSAGE => self.pull(&request, reply),
+            request::POP_MESSAGE => self.pop_request(&request, reply),
             request::UPDATE_CONSUMER_OFFSET => self.update_offset(&request, reply).await,
             request::HEART_BEAT => self.heartbeat(&request, reply).await,
             request::END_TRANSACTION => self.end_transaction(&request, reply).await,
@@ -338,9 +368,7 @@ impl Handler for Broker {
 
     fn disconnected(self: &Arc<Self>, connection: ConnectionId) {
         self.connections.fetch_sub(1, Ordering::Relaxed);
-        self.guard.forget(connection);
-        self.clients.remove(connection, |_| true);
-        self.announce_changes(self.consumers.remove_connection(connection));
+        self.forget_client(connection);
     }
 }
 
@@ -360,6 +388,7 @@ impl From<Refused> for Refusal {
     fn from(refused: Refused) -> Self {
         let code = match refused {
             Refused::NoSuchTopic => response::TOPIC_NOT_EXIST,
+            Refused::NoSuchGroup => response::SUBSCRIPTION_GROUP_NOT_EXIST,
             Refused::NotWritable => response::NO_PERMISSION,
             Refused::NoSuchQueue { .. } => response::INVALID_PARAMETER,
             Refused::Malformed(_) => response::MESSAGE_ILLEGAL,
@@ -391,4 +420,8 @@ fn unreadable(error: io::Error) -> Refusal {
         response::SYSTEM_ERROR,
         format!("cannot read the message: {error}"),
     )
+}
+
+fn stopping() -> Refusal {
+    Refusal::new(response::SYSTEM_ERROR, "the broker is stopping")
 }

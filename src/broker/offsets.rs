@@ -60,7 +60,7 @@ impl Broker {
         Err(Refusal::new(response::QUERY_NOT_FOUND, remark))
     }
 
-    async fn is_young(&self, queue: &FoundQueue) -> Result<bool, Refusal> {
+    pub(super) async fn is_young(&self, queue: &FoundQueue) -> Result<bool, Refusal> {
         if queue.bounds.start > 0 || queue.bounds.is_empty() {
             return Ok(queue.bounds.start == 0);
         }

@@ -12,19 +12,19 @@ use super::fetching::Unfetched;
 use super::filters::no_classes;
 use super::lanes::busy;
 use super::reset::Reading;
-use super::{Broker, Handled, answer, forbidden, unreadable};
+use super::{Broker, Handled, answer, forbidden};
 use crate::config::BrokerConfig;
 use crate::hook::Message;
 use crate::protocol::codes::{pull_flag, response};
 use crate::protocol::message::{names, record};
 use crate::protocol::{Command, Refusal, perm};
 use crate::remoting::{Connection, Reply};
-use crate::state::{Fetch, Filter, Image, Refused};
+use crate::state::{Fetch, Filter, GroupSettings, Image, Refused};
 use crate::store::log::Reach;
 
 /// For the filters that open pulls brought with them: 64 MiB.
 const MAX_FILTER_WEIGHT: usize = 1 << 18;
-const MAX_HOLD: Duration = Duration::from_secs(120);
+pub(super) const MAX_HOLD: Duration = Duration::from_secs(120);
 /// Keeps a consumer that cannot be steered away from spinning.
 const HOLD_WHILE_LEAVING: Duration = Duration::from_millis(100);
 
@@ -71,26 +71,10 @@ impl Broker {
             Ok(pull) => pull,
             Err(refusal) => return answer(reply, Err(refusal)),
         };
-        let permits = (
-            self.pulls.open.clone().try_acquire_owned(),
-            self.pulls
-                .filters
-                .clone()
-                .try_acquire_many_owned(pull.own_filter_weight as u32),
-        );
-        let full = match permits {
-            (Err(_), _) => Some(format!(
-                "the limit of {} open pulls is reached (pullThreadPoolQueueCapacity)",
-                self.config.max_open_pulls
-            )),
-            (_, Err(_)) => {
-                Some("the filters of open pulls have reached their limit of 64 MiB".into())
-            }
-            _ => None,
+        let permits = match self.open_poll(pull.own_filter_weight) {
+            Ok(permits) => permits,
+            Err(refusal) => return answer(reply, Err(refusal)),
         };
-        if let Some(remark) = full {
-            return reply.send(Command::error(response::SYSTEM_BUSY, remark));
-        }
         // Noted here, so that it keeps its place among the connection's other commits.
         pull.commit
             .take_if(|&mut offset| self.note_offset(&pull.group, &pull.queue, offset).is_ok());
@@ -100,6 +84,39 @@ impl Broker {
             answer(reply, handled);
             drop(permits);
         });
+    }
+
+    /// Room for a pull or a pop that may be held, and for the filter that it brought.
+    pub(super) fn open_poll(&self, filter_weight: usize) -> Result<impl Send + use<>, Refusal> {
+        let Limits { open, filters, .. } = &self.pulls;
+        let full = |remark| Refusal::new(response::SYSTEM_BUSY, remark);
+        let open = open.clone().try_acquire_owned().map_err(|_| {
+            full(format!(
+                "the limit of {} open pulls is reached (pullThreadPoolQueueCapacity)",
+                self.config.max_open_pulls
+            ))
+        })?;
+        let filter = filters.clone().try_acquire_many_owned(filter_weight as u32);
+        let crowded =
+            |_| full("the filters of open pulls have reached their limit of 64 MiB".into());
+        Ok((open, filter.map_err(crowded)?))
+    }
+
+    /// The group's settings, if it may consume.
+    pub(super) async fn consuming_group(
+        &self,
+        name: &str,
+        broadcast: bool,
+    ) -> Result<GroupSettings, Refusal> {
+        self.check_broker_readable()?;
+        let group = self.group(name).await?;
+        if !group.consume || (broadcast && !group.broadcast) {
+            let how = if group.consume { " by broadcast" } else { "" };
+            return Err(forbidden(format!(
+                "the group {name:?} may not consume{how}"
+            )));
+        }
+        Ok(group)
     }
 
     fn decode_pull(&self, request: &Command, connection: &Connection) -> Result<Pull, Refusal> {
@@ -185,15 +202,7 @@ impl Broker {
     }
 
     async fn serve_pull(&self, pull: Pull, connection: &Connection) -> Handled {
-        self.check_broker_readable()?;
-        let group = self.group(&pull.group).await?;
-        if !group.consume || (pull.broadcast && !group.broadcast) {
-            let how = if group.consume { " by broadcast" } else { "" };
-            return Err(forbidden(format!(
-                "the group {:?} may not consume{how}",
-                pull.group
-            )));
-        }
+        let group = self.consuming_group(&pull.group, pull.broadcast).await?;
         let find = |image: &Image| readable_queue(image, &pull.group, &pull.queue);
         let mut queue = self.look_up(find).await?;
         let filter = pull.filter.as_ref().map_err(Refusal::clone)?;
@@ -274,19 +283,13 @@ impl Broker {
                     Ok(None) => continue,
                     // Retention took the messages while they were being read.
                     Err(_) if find(&self.machine.view())?.bounds.start > offset => continue,
-                    Err(Unfetched::Unreadable(error)) => return Err(unreadable(error)),
-                    Err(Unfetched::Overloaded) => {
-                        return Err(busy(
-                            "too many pulls are waiting to read (waitTimeMillsInPullQueue)",
-                        ));
-                    }
                     Err(Unfetched::Throttled(until)) if until <= pull.hold_until => {
                         tokio::select! {
                             () = sleep_until(until) => continue,
-                            () = connection.reading_ended() => return Err(throttled()),
+                            () = connection.reading_ended() => return Err(Unfetched::Throttled(until).into()),
                         }
                     }
-                    Err(Unfetched::Throttled(_)) => return Err(throttled()),
+                    Err(cause) => return Err(cause.into()),
                 };
                 offset = fetched.next_offset;
                 if !fetched.records.is_empty() {
@@ -341,13 +344,11 @@ impl Broker {
     }
 }
 
-fn throttled() -> Refusal {
-    let remark =
-        "the group has read as much cold data as it may for now (coldDataFlowControlEnable)";
-    Refusal::new(response::SYSTEM_BUSY, remark)
-}
-
-fn readable_queue(image: &Image, group: &str, name: &QueueName) -> Result<FoundQueue, Refusal> {
+pub(super) fn readable_queue(
+    image: &Image,
+    group: &str,
+    name: &QueueName,
+) -> Result<FoundQueue, Refusal> {
     if !image.state.may_read(group, &name.topic) {
         return Err(forbidden(format!(
             "the group {group:?} is forbidden to read the topic {:?}",

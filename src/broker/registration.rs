@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Broker;
 use crate::config::Mode;
-use crate::protocol::body::{LEADER_ID, RegisterBrokerBody};
+use crate::protocol::body::{GRPC_SCHEME, LEADER_ID, RegisterBrokerBody};
 use crate::protocol::codes::request;
 use crate::protocol::{Command, json, perm};
 use crate::remoting::tls::Connector;
@@ -136,9 +136,13 @@ impl Broker {
             topic.attributes.clear();
         }
         let metadata_version = topics.data_version.counter;
+        // A slave can only forward gRPC calls, so clients are not sent to it.
+        let grpc_addr = config.grpc_addr().filter(|_| !role.is_slave());
         let body = Bytes::from(json::to_string(&RegisterBrokerBody {
             topics,
-            filter_server_list: Vec::new(),
+            filter_server_list: Vec::from_iter(
+                grpc_addr.map(|addr| format!("{GRPC_SCHEME}{addr}")),
+            ),
         }));
         let request = Command::request(request::REGISTER_BROKER)
             .with("clusterName", &config.cluster_name)

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::clients::Alias;
 use super::notes::Note;
-use super::{Broker, Handled, illegal};
+use super::{Broker, Handled, Link, illegal};
 use crate::protocol::codes::{request, response};
 use crate::protocol::message::names::AUTO_CREATE_TOPIC;
 use crate::protocol::message::properties::{self, REPLY_TO_CLIENT};
@@ -54,7 +54,7 @@ impl Broker {
             return Ok(self.sent("0", reply.queue_id, 0));
         }
         let done = self.batcher.write(write).await??;
-        self.acknowledge(receipt, done)
+        Ok(self.acknowledgement(&self.note_stored(receipt, done)?))
     }
 
     /// Returns whether a client of this node took the record.
@@ -89,7 +89,8 @@ impl Broker {
             .with("storeHost", reply.store_host)
             .with("storeTimestamp", now_millis)
             .with_body(record.slice_ref(reply.body));
-        let connections = self.clients.connections(&alias(requester.into()));
+        let links = self.clients.connections(&alias(requester.into()));
+        let connections: Vec<_> = links.iter().filter_map(Link::remoting).collect();
         let answers = connections
             .iter()
             .map(|it| timeout(PUSH_TIMEOUT, it.call(push.clone())));

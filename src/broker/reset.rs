@@ -77,7 +77,7 @@ impl Broker {
             .with_body(response.body.clone());
         let members: Vec<_> = self
             .consumers
-            .each_member(group, |it| it.broadcast.then(|| it.connection.clone()));
+            .each_member(group, |it| it.link.remoting().filter(|_| it.broadcast));
         members
             .into_iter()
             .flatten()
@@ -115,7 +115,7 @@ impl Broker {
         consumer: Reading,
     ) -> Result<Option<u64>, Refusal> {
         let concerns = |progress: &Progress| match progress.phase {
-            Phase::Settled => false,
+            Phase::Settled | Phase::Popped => false,
             Phase::Reset => true,
             // It has gone back on purpose.
             Phase::Resumed => consumer.offset < progress.offset && !consumer.broadcast,

@@ -1,6 +1,8 @@
 //! Messages that a consumer failed on: to its group's retry topic after a delay, and in the end to
 //! its dead letters.
 
+use bytes::Bytes;
+
 use super::catalog::group_field;
 use super::parking::encoded;
 use super::send::check_length;
@@ -23,6 +25,10 @@ pub fn misreads_refusal(request: &Command) -> bool {
     request.code == request::CONSUMER_SEND_MSG_BACK && request.language == Language::GO
 }
 
+fn first_topic<'a>(record: &Record<'a>) -> &'a str {
+    properties::get(record.properties, RETRY_TOPIC).unwrap_or(record.topic)
+}
+
 impl Broker {
     pub(super) async fn send_back(&self, request: &Command) -> Handled {
         self.check_takes_messages()?;
@@ -41,37 +47,12 @@ impl Broker {
         let _permit = self.copies.acquire().await;
         let bytes = self.consumed_message(position).await?;
         let (failed, _) = Record::parse(&bytes).map_err(illegal)?;
-        let mut id = String::new();
-        record::push_offset_id(&mut id, failed.store_host, position.0);
-        let first = |name, own| {
-            (
-                name,
-                properties::get(failed.properties, name).unwrap_or(own),
-            )
-        };
-        let origin = [
-            first(RETRY_TOPIC, failed.topic),
-            first(ORIGIN_MESSAGE_ID, &id),
-        ];
-        let properties = &properties::edited(failed.properties, &[DELAY], &origin);
-        check_length(properties.len())?;
-
         let is_dead = level < 0 || failed.reconsume_times >= max_retries;
         let (topic, queues) = match is_dead {
             true => (names::dead_letter_topic(name), 1),
             false => (names::retry_topic(name), group.retry_queues),
         };
-        let copy = Record {
-            queue_id: self.any_queue_of(&topic, queues).await?,
-            topic: &topic,
-            queue_offset: 0,
-            physical_offset: 0,
-            prepared_offset: 0,
-            store_host: self.store_host,
-            reconsume_times: failed.reconsume_times.saturating_add(1),
-            properties,
-            ..failed
-        };
+        let records = self.copy_for_group(&failed, &topic, queues).await?;
         let level = match level {
             0 => FIRST_RETRY_LEVEL.saturating_add(failed.reconsume_times.max(0)),
             named => named,
@@ -79,23 +60,53 @@ impl Broker {
         let write = match is_dead {
             true => Write {
                 operation: Operation::Append,
-                records: encoded(&copy),
+                records,
             },
             false => {
+                let (copy, _) = Record::parse(&records).map_err(illegal)?;
                 self.park(&copy, self.stay_at_level(level.unsigned_abs())?)
                     .await?
             }
         };
         self.batcher.write(write).await??;
-        self.stats.sent_back(origin[0].1, name);
+        self.note_failure(name, &failed, is_dead);
+        Ok(Command::success())
+    }
+
+    /// The failed message for one of its group's topics, noting where it came from.
+    pub(super) async fn copy_for_group(
+        &self,
+        failed: &Record<'_>,
+        topic: &str,
+        queues: u32,
+    ) -> Result<Bytes, Refusal> {
+        let mut id = String::new();
+        record::push_offset_id(&mut id, failed.store_host, failed.physical_offset);
+        let id = properties::get(failed.properties, ORIGIN_MESSAGE_ID).unwrap_or(&id);
+        let origin = [(RETRY_TOPIC, first_topic(failed)), (ORIGIN_MESSAGE_ID, id)];
+        let properties = &properties::edited(failed.properties, &[DELAY], &origin);
+        check_length(properties.len())?;
+        Ok(encoded(&Record {
+            queue_id: self.any_queue_of(topic, queues).await?,
+            topic,
+            queue_offset: 0,
+            physical_offset: 0,
+            prepared_offset: 0,
+            store_host: self.store_host,
+            reconsume_times: failed.reconsume_times.saturating_add(1),
+            properties,
+            ..failed.clone()
+        }))
+    }
+
+    pub(super) fn note_failure(&self, group: &str, failed: &Record, is_dead: bool) {
+        self.stats.sent_back(first_topic(failed), group);
         if is_dead {
-            self.stats.dead_lettered(origin[0].1, name);
+            self.stats.dead_lettered(first_topic(failed), group);
         }
         if let Some(hook) = &self.hook {
-            hook.on_consume_failure(name, &Message::of(&failed));
+            hook.on_consume_failure(group, &Message::of(failed));
         }
-
-        Ok(Command::success())
     }
 
     async fn consumed_message(&self, position: Position) -> Result<Vec<u8>, Refusal> {

@@ -17,7 +17,7 @@ use crate::protocol::message::properties::{
     self, DELAY, REAL_QID, REAL_TOPIC, TIMER_OUT_MS, TIMER_REQUESTS,
 };
 use crate::protocol::message::record::Record;
-use crate::protocol::{Command, Refusal};
+use crate::protocol::{Command, Flaw, Refusal};
 use crate::state::{Refused, Ticket, Wait};
 use crate::store::log::Position;
 
@@ -55,6 +55,19 @@ impl<'a> RecallHandle<'a> {
             id: Position(id.parse().ok()?),
         })
     }
+}
+
+fn decoded(handle: &str) -> Option<String> {
+    String::from_utf8(URL_SAFE.decode(handle).ok()?).ok()
+}
+
+/// The group that holds the message.
+pub fn broker_of_recall_handle(handle: &str) -> Option<String> {
+    Some(
+        RecallHandle::parse(&decoded(handle)?)?
+            .broker_name
+            .to_owned(),
+    )
 }
 
 fn cannot_recall(cause: &str) -> Refusal {
@@ -95,7 +108,8 @@ impl Broker {
             let limit = limit.as_secs();
             return Err(illegal(format!(
                 "the delay is over the limit of {limit} s (timerMaxDelaySec)"
-            )));
+            ))
+            .of(Flaw::DeliveryTime));
         }
         self.check_room_for_timer()?;
         Ok(Some(Stay {
@@ -179,14 +193,20 @@ impl Broker {
     }
 
     pub(super) async fn recall(&self, request: &Command) -> Handled {
+        let fields = &request.fields;
+        let recalled = self.recall_message(topic_field(fields)?, fields.require("recallHandle")?);
+        let response = Command::success().with("msgId", recalled.await?);
+        Ok(response.with(properties::MSG_REGION, &self.config.region_id))
+    }
+
+    /// Returns the message's unique key.
+    pub async fn recall_message(&self, topic: &str, handle: &str) -> Result<String, Refusal> {
         if !self.config.recall {
             return Err(forbidden(
                 "this broker recalls no messages (recallMessageEnable)",
             ));
         }
-        let topic = topic_field(&request.fields)?;
-        let text = URL_SAFE.decode(request.fields.require("recallHandle")?);
-        let text = text.ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        let text = decoded(handle);
         let handle = text.as_deref().and_then(RecallHandle::parse);
         let handle = handle.ok_or_else(|| cannot_recall("the handle is malformed"))?;
         if (handle.topic, handle.broker_name) != (topic, &self.config.broker_name) {
@@ -213,8 +233,7 @@ impl Broker {
             Err(Refused::Overtaken) => Err(too_late()),
             outcome => {
                 outcome?;
-                let response = Command::success().with("msgId", handle.unique_key);
-                Ok(response.with(properties::MSG_REGION, &self.config.region_id))
+                Ok(handle.unique_key.to_owned())
             }
         }
     }

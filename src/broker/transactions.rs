@@ -7,13 +7,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::clients::Alias;
 use super::parking::{Stay, discard, encoded, next_batch};
 use super::send::number;
-use super::{Broker, answer, bad_name, forbidden, illegal, invalid, unreadable};
+use super::{Broker, Link, answer, bad_name, forbidden, illegal, invalid, stopping, unreadable};
 use crate::codec::invalid_data;
 use crate::protocol::codes::{request, response};
 use crate::protocol::message::names::{self, ABANDONED_TOPIC, HALF_TOPIC};
@@ -23,7 +25,8 @@ use crate::protocol::message::properties::{
 use crate::protocol::message::record::{self, Record, sys_flag};
 use crate::protocol::{Command, Refusal, clip};
 use crate::remoting::{Connection, Reply};
-use crate::state::{Half, Image, Operation, Refused, Ticket, Wait, Write};
+use crate::replication::WriteError;
+use crate::state::{Half, Image, Operation, Outcome, Refused, Ticket, Wait, Write};
 use crate::store::log::Position;
 
 const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(1);
@@ -36,11 +39,30 @@ pub fn not_open() -> Refusal {
     Refusal::new(response::ILLEGAL_OPERATION, remark)
 }
 
+/// A producer that has room for a check.
+enum Listener<'a> {
+    Remoting(&'a Connection),
+    Grpc(mpsc::Permit<'a, Bytes>),
+}
+
+impl<'a> Listener<'a> {
+    async fn ready(producer: &'a Link) -> Option<Self> {
+        match producer {
+            Link::Remoting(connection) => {
+                connection.writable().await;
+                let has_left = connection.reading_ended().now_or_never().is_some();
+                (!has_left).then_some(Self::Remoting(connection))
+            }
+            Link::Grpc(link) => link.checks.as_ref()?.reserve().await.ok().map(Self::Grpc),
+        }
+    }
+}
+
 impl Broker {
     pub(super) fn stay_for_decision(
         &self,
         list: &str,
-        connection: &Arc<Connection>,
+        connection: Option<&Arc<Connection>>,
     ) -> Result<Stay, Refusal> {
         if self.settings().reject_transactions {
             return Err(forbidden(
@@ -75,8 +97,10 @@ impl Broker {
         }
 
         // After a failover the producer's next heartbeat may be 30 s away.
-        self.clients
-            .presume(connection, Alias::ProducerGroup(group.into()));
+        if let Some(connection) = connection {
+            let alias = Alias::ProducerGroup(group.into());
+            self.clients.presume(&connection.into(), alias);
+        }
         let check_millis = self.latest_millis().saturating_add(wait);
         Ok(Stay {
             topic: HALF_TOPIC,
@@ -102,18 +126,57 @@ impl Broker {
         let commits =
             request.fields.parse::<i32>("commitOrRollback").ok() == Some(sys_flag::COMMIT);
         let respond = move |result| {
-            let handled = match result {
-                Ok(Ok(_)) => {
-                    broker.stats.decided(commits);
-                    Ok(Command::success())
-                }
-                Ok(Err(Refused::Overtaken)) => Err(not_open()),
-                Ok(Err(refused)) => Err(Refusal::from(refused)),
-                Err(error) => Err(Refusal::from(error)),
-            };
-            answer(reply, handled);
+            let decided = broker.note_decision(result, commits);
+            answer(reply, decided.map(|()| Command::success()));
         };
         self.batcher.enqueue(write, respond).await;
+    }
+
+    /// Commits or rolls back the half message at `id`, if that has this topic and unique key.
+    pub async fn decide(
+        &self,
+        id: u64,
+        topic: &str,
+        unique_key: &str,
+        commits: bool,
+    ) -> Result<(), Refusal> {
+        let id = Position(id);
+        let ticket = Ticket::Half { id };
+        let is_open = |image: &Image| image.state.parked.halves.contains_key(&id);
+        self.look_up(|image| is_open(image).then_some(()).ok_or_else(not_open))
+            .await?;
+        let permit = self.copies.acquire().await;
+        let bytes = self.read_waiting(ticket).await.map_err(unreadable)?;
+        let bytes = bytes.ok_or_else(not_open)?;
+        let (half, _) = Record::parse(&bytes).map_err(illegal)?;
+        let own = |name| properties::get(half.properties, name);
+        if (own(REAL_TOPIC), own(properties::UNIQ_KEY)) != (Some(topic), Some(unique_key)) {
+            return Err(not_open());
+        }
+        let write = match commits {
+            true => self.commit(id).await?,
+            false => discard(ticket),
+        };
+        let (sender, written) = oneshot::channel();
+        (self
+            .batcher
+            .enqueue(write, |result| drop(sender.send(result))))
+        .await;
+        drop((permit, bytes));
+        self.note_decision(written.await.map_err(|_| stopping())?, commits)
+    }
+
+    fn note_decision(
+        &self,
+        result: Result<Outcome, WriteError>,
+        commits: bool,
+    ) -> Result<(), Refusal> {
+        match result? {
+            Err(Refused::Overtaken) => return Err(not_open()),
+            outcome => outcome?,
+        };
+        self.stats.decided(commits);
+        Ok(())
     }
 
     /// `None` if the producer does not know yet.
@@ -189,9 +252,7 @@ impl Broker {
             let checks: Vec<_> = open
                 .into_iter()
                 .filter_map(|(&id, half)| {
-                    let producers = self
-                        .clients
-                        .connections(&Alias::ProducerGroup(half.group.clone()));
+                    let producers = self.clients.producers_to_ask(&half.group);
                     // Each check goes to another producer, in case one cannot answer.
                     let turn = (half.checks as usize).checked_rem(producers.len())?;
                     Some((id, half, producers[turn].clone()))
@@ -234,17 +295,17 @@ impl Broker {
         &self,
         id: Position,
         half: &Half,
-        producer: &Connection,
+        producer: &Link,
         deadline: Instant,
     ) -> Result<(), Refusal> {
         // A check that cannot be sent must not count.
-        let ready = timeout_at(deadline, producer.writable()).await;
-        if ready.is_err() || producer.reading_ended().now_or_never().is_some() {
+        let ready = timeout_at(deadline, Listener::ready(producer)).await;
+        let Ok(Some(listener)) = ready else {
             return Err(Refusal::new(
                 response::SYSTEM_BUSY,
                 "the producer does not read",
             ));
-        }
+        };
         let checks = half.checks + 1;
         let next_millis = self.latest_millis() + self.config.check_interval.as_millis() as i64;
         self.change(Operation::Check {
@@ -276,6 +337,13 @@ impl Broker {
                 &[(CHECK_TIMES, &checks.to_string())],
             ),
             ..stored
+        };
+        let producer = match listener {
+            Listener::Remoting(connection) => connection,
+            Listener::Grpc(place) => {
+                place.send(encoded(&shown));
+                return Ok(());
+            }
         };
         let question = Command::request(request::CHECK_TRANSACTION_STATE)
             .with("topic", topic)

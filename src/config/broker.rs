@@ -9,6 +9,7 @@ use super::address::Address;
 use super::address::{self, ALL_INTERFACES, Addresses, Host, Ip};
 use super::classic::ClassicConfig;
 use super::embedded::{self, EmbeddedConfig};
+use super::grpc::{self, GrpcConfig};
 use super::http::HttpConfig;
 use super::kinds::{Choice, FLAG, INT_MAX, Kind, MILLIS, MILLIS_OR_ZERO, Name, Number, SECONDS};
 use super::kinds::{DelayLevels, Hours, HoursOfDay, OrEmpty};
@@ -42,6 +43,8 @@ const FLUSH_MODE: Choice<FlushMode> = Choice(&[
     ("SYNC_FLUSH", FlushMode::Sync),
     ("ASYNC_FLUSH", FlushMode::Async),
 ]);
+
+const POPS: Choice<bool> = Choice(&[("PULL", false), ("POP", true)]);
 
 settings! {
     pub struct BrokerConfig {
@@ -160,6 +163,9 @@ settings! {
         delay_levels: Vec<Duration> = "messageDelayLevel", DelayLevels, DelayLevels::usual();
         timers: bool = "timerWheelEnable", FLAG, true;
         max_timer_delay: Duration = "timerMaxDelaySec", SECONDS, Duration::from_secs(3 * 86_400);
+        max_leases: usize = "maxPopLeases", Number(1, 10_000_000), 1_000_000;
+        pops_by_default: bool = "defaultMessageRequestMode", POPS, false;
+        default_pop_share: i32 = "defaultPopShareQueueNum", Number(-1, i32::MAX), -1;
         max_pending_timers: usize = "maxPendingTimers", Number(1, 10_000_000), 1_000_000;
         recall: bool = "recallMessageEnable", FLAG, false;
         reject_transactions: bool = "rejectTransactionMessage", FLAG, false;
@@ -180,6 +186,7 @@ settings! {
     }
     given mode: Mode;
     nested access: AccessConfig;
+    nested grpc: GrpcConfig;
     nested http: HttpConfig;
     nested tls: TlsConfig;
     nested limits: LimitsConfig;
@@ -231,6 +238,7 @@ impl BrokerConfig {
         if config.access.is_on() && role != Role::SingleBroker {
             (config.tls).require_closed(&mut file, "the port for other nodes");
         }
+        grpc::check_port(&mut file, &config);
         embedded::check_port(&mut file, &config);
         leftovers::judge(&mut file, role);
         file.report.finish(config)
@@ -251,6 +259,25 @@ impl BrokerConfig {
     /// The `host:port` that routes give to clients.
     pub fn advertised_addr(&self) -> String {
         address::join(&self.broker_host, self.advertised_port)
+    }
+
+    /// The `host:port` that routes give to gRPC clients, if there is a port for them.
+    pub fn grpc_addr(&self) -> Option<String> {
+        (self.grpc.port != 0).then(|| match &*self.grpc.group_address {
+            "" => address::join(&self.broker_host, self.grpc.advertised_port),
+            shared => shared.to_owned(),
+        })
+    }
+
+    /// Those that it listens on, but for gRPC and an embedded name server.
+    pub(super) fn other_ports(&self) -> Vec<u16> {
+        let mut ports = vec![self.listen_port, self.vip_port(), self.http.port];
+        match &self.mode {
+            Mode::Single => {}
+            Mode::Classic(_) => ports.push(self.ha_port()),
+            Mode::Raft(raft) => ports.push(raft.listen_port),
+        }
+        ports
     }
 
     pub fn ha_port(&self) -> u16 {

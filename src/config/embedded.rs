@@ -58,12 +58,8 @@ pub fn check_port(file: &mut Reader, broker: &BrokerConfig) {
     let Some(namesrv) = &broker.embedded.namesrv else {
         return;
     };
-    let mut taken = vec![broker.listen_port, broker.vip_port(), broker.http.port];
-    match &broker.mode {
-        Mode::Single => {}
-        Mode::Classic(_) => taken.push(broker.ha_port()),
-        Mode::Raft(raft) => taken.push(raft.listen_port),
-    }
+    let mut taken = broker.other_ports();
+    taken.push(broker.grpc.port);
     if taken.contains(&namesrv.listen_port) && file.are_sound(&["listenPort"]) {
         file.fault(
             PORT_KEY,

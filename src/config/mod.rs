@@ -14,6 +14,7 @@ mod address;
 mod broker;
 mod classic;
 mod embedded;
+mod grpc;
 mod http;
 mod inert;
 mod keys;

@@ -302,23 +302,24 @@ impl Scrape {
     }
 
     fn clients(&self, page: &mut Page) -> fmt::Result {
-        let (counts, protocol) = (
-            self.visitor.node.connections(),
-            ("protocol_type", "remoting"),
-        );
+        let counts = self.visitor.node.connections();
         let producers = counts.producers.iter();
-        let producers = producers
-            .map(|(language, &count)| ([("language", &**language), protocol], count as f64));
+        let producers = producers.map(|((language, protocol), &count)| {
+            (
+                [("language", &**language), ("protocol_type", *protocol)],
+                count as f64,
+            )
+        });
         let consumers = counts
             .consumers
             .iter()
             .filter(|((group, ..), _)| self.visitor.sees_group(group));
-        let consumers = consumers.map(|((group, language, mode), &count)| {
+        let consumers = consumers.map(|((group, language, mode, protocol), &count)| {
             let labels = [
                 ("consumer_group", &**group),
                 ("language", &**language),
                 ("consume_mode", *mode),
-                protocol,
+                ("protocol_type", *protocol),
                 ("is_system", word(is_system_group(group))),
             ];
             (labels, count as f64)

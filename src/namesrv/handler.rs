@@ -10,7 +10,8 @@ use super::kv::KvStore;
 use super::routes::{Registration, RouteTable};
 use crate::access::Access;
 use crate::protocol::body::{
-    ClusterInfo, DataVersion, KvTable, MemberGroup, RegisterBrokerBody, TopicList, TopicRouteData,
+    ClusterInfo, DataVersion, GRPC_SCHEME, KvTable, MemberGroup, RegisterBrokerBody, TopicList,
+    TopicRouteData,
 };
 use crate::protocol::codes::{request, response};
 use crate::protocol::{Command, Fields, Refusal, clip, json, unsupported};
@@ -161,6 +162,7 @@ impl NameServer {
     fn register_broker(&self, request: &Command, connection: ConnectionId) -> Outcome {
         let fields = &request.fields;
         let (broker_name, addr) = broker_name_and_addr(fields)?;
+        let body = registration_body(request)?;
         let registration = Registration {
             cluster: fields.require("clusterName")?,
             broker_name,
@@ -177,7 +179,10 @@ impl NameServer {
             group_address: fields
                 .get("groupAddress")
                 .filter(|address| !address.is_empty()),
-            topics: registration_body(request)?.topics,
+            grpc_url: (body.filter_server_list.iter())
+                .map(String::as_str)
+                .find(|url| url.starts_with(GRPC_SCHEME)),
+            topics: body.topics,
         };
         let mut routes = self.routes.write();
         let leader = match routes.register(&registration, Instant::now()) {

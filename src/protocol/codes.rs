@@ -60,6 +60,12 @@ pub mod request {
     pub const UPDATE_AND_GET_GROUP_FORBIDDEN: i32 = 353;
     pub const LITE_PULL_MESSAGE: i32 = 361;
     pub const RECALL_MESSAGE: i32 = 370;
+    pub const QUERY_ASSIGNMENT: i32 = 400;
+    pub const SET_MESSAGE_REQUEST_MODE: i32 = 401;
+    pub const POP_MESSAGE: i32 = 200_050;
+    pub const ACK_MESSAGE: i32 = 200_051;
+    pub const CHANGE_MESSAGE_INVISIBLETIME: i32 = 200_053;
+    pub const BATCH_ACK_MESSAGE: i32 = 200_151;
 
     pub const UPDATE_COLD_DATA_FLOW_CTR_CONFIG: i32 = 2001;
     pub const REMOVE_COLD_DATA_FLOW_CTR_CONFIG: i32 = 2002;
@@ -136,6 +142,9 @@ pub mod response {
     pub const INVALID_PARAMETER: i32 = 29;
     pub const CONSUMER_NOT_ONLINE: i32 = 206;
     pub const CONSUME_MSG_TIMEOUT: i32 = 207;
+    pub const NO_MESSAGE: i32 = 208;
+    pub const POLLING_FULL: i32 = 209;
+    pub const POLLING_TIMEOUT: i32 = 210;
     pub const ILLEGAL_OPERATION: i32 = 604;
     pub const USER_NOT_EXIST: i32 = 3001;
 }

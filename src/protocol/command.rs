@@ -32,7 +32,7 @@ impl Language {
     pub(super) const OTHER: Self = Self(7);
     pub const GO: Self = Self(9);
 
-    pub(super) fn from_name(name: &str) -> Self {
+    pub fn from_name(name: &str) -> Self {
         let position = Self::NAMES.iter().position(|known| *known == name);
         position.map_or(Self::OTHER, |position| Self(position as u8))
     }

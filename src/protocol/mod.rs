@@ -19,5 +19,5 @@ mod unsupported;
 
 pub use command::{Command, Encoding, Language};
 pub use fields::{FieldError, Fields};
-pub use refusal::{Refusal, clip};
+pub use refusal::{Flaw, Refusal, clip};
 pub use unsupported::unsupported;

@@ -14,6 +14,18 @@ const MAX_QUOTED_CHARS: usize = 160;
 pub struct Refusal {
     pub code: i32,
     pub remark: String,
+    pub flaw: Option<Flaw>,
+}
+
+/// What is wrong with a request, for a protocol whose codes tell these apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    BodySize,
+    PropertiesSize,
+    Type,
+    DeliveryTime,
+    InvisibleTime,
+    Filter,
 }
 
 impl Refusal {
@@ -21,7 +33,13 @@ impl Refusal {
         Self {
             code,
             remark: remark.into(),
+            flaw: None,
         }
+    }
+
+    pub fn of(self, flaw: Flaw) -> Self {
+        let flaw = Some(flaw);
+        Self { flaw, ..self }
     }
 }
 

@@ -7,7 +7,8 @@ fn reason(code: i32) -> Option<&'static str> {
     Some(match code {
         306 | 316 => "queue files go by themselves with expired messages and deleted topics",
         354 | 355 => "there is no RocksDB store",
-        400..=402 | 200_050..=200_056 | 200_151 => "there is no POP consumption; consumers pull",
+        402 | 200_056 => "leases and request modes are in the log, and need no copying",
+        200_052 | 200_054 | 200_055 => "a pop waits for messages itself, and a pull only looks",
         513 => "there are no static topics",
         902 | 903 => "there is no broker container; each broker is a process of its own",
         907 => "replicas are shown by keelmq status",

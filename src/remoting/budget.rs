@@ -28,7 +28,7 @@ const NOT_WAITING: u64 = u64::MAX;
 pub type Turn<'a> = tokio::sync::MutexGuard<'a, ()>;
 
 #[derive(Debug)]
-pub(super) struct Budget {
+pub struct Budget {
     limit: usize,
     /// The setting behind `limit`.
     key: &'static str,
@@ -137,7 +137,7 @@ impl Budget {
 
 /// One connection's part. Its bytes count until it gives them up, even after its eviction.
 #[derive(Debug)]
-pub(super) struct Share {
+pub struct Share {
     budget: Arc<Budget>,
     holder: Arc<Holder>,
     slot: usize,

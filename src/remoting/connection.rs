@@ -157,6 +157,11 @@ impl Connection {
         self.flow.lock().is_writable().then_some(turn)
     }
 
+    /// That of all the server's responses.
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
     pub fn is_closed(&self) -> bool {
         self.closed.is_cancelled()
     }

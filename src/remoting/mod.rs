@@ -6,6 +6,7 @@
 
 mod budget;
 mod calls;
+mod capacity;
 mod client;
 mod connection;
 mod descriptors;
@@ -21,6 +22,8 @@ mod tests;
 mod throttle;
 pub mod tls;
 
+pub use budget::{Budget, Share, Turn};
+pub use capacity::Capacity;
 pub use client::{Client, ClientError, ClientOptions};
 pub use connection::{Connection, ConnectionId};
 pub use options::ServerOptions;

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::Capacity;
 use super::tls::Acceptor;
 use crate::config::{LimitsConfig, PeerMode, TlsConfig};
 use crate::protocol::codes::request;
@@ -16,7 +17,7 @@ const REGISTRATION: &[i32] = &[
 
 #[derive(Clone, Default)]
 pub struct ServerOptions {
-    pub(super) limits: LimitsConfig,
+    pub capacity: Capacity,
     pub(super) acceptor: Acceptor,
     /// The request codes that are refused unless a node sends them.
     pub(super) for_nodes_only: &'static [i32],
@@ -26,7 +27,7 @@ impl ServerOptions {
     pub async fn for_broker(limits: &LimitsConfig, tls: &TlsConfig) -> io::Result<Self> {
         super::descriptors::raise_limit();
         Ok(Self {
-            limits: limits.clone(),
+            capacity: Capacity::new(limits.clone()),
             acceptor: Acceptor::load(tls).await?,
             for_nodes_only: &[],
         })

@@ -8,7 +8,6 @@ use tokio::task::coop;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::budget::Budget;
 use super::reader::FrameReader;
 use super::tls::Admission;
 use super::{Connection, Handler, Reply, ServerOptions};
@@ -18,8 +17,6 @@ use crate::protocol::{Command, Encoding};
 
 /// How long a connection that we end may take to deliver its last responses.
 const LINGER: Duration = Duration::from_secs(5);
-/// The most that rustls buffers of a handshake.
-const HANDSHAKE_BYTES: usize = 64 << 10;
 /// Stands in for an opaque that could not be read. Clients count theirs up from zero.
 pub(super) const NO_OPAQUE: i32 = -1;
 
@@ -27,8 +24,6 @@ pub(super) const NO_OPAQUE: i32 = -1;
 pub(super) struct Service<H> {
     handler: Arc<H>,
     options: ServerOptions,
-    requests: Arc<Budget>,
-    responses: Arc<Budget>,
 }
 
 #[derive(Debug)]
@@ -50,13 +45,7 @@ struct Session {
 
 impl<H: Handler> Service<H> {
     pub fn new(handler: Arc<H>, options: ServerOptions) -> Arc<Self> {
-        let limits = &options.limits;
-        Arc::new(Self {
-            handler,
-            requests: Budget::new(limits.max_request_bytes, "maxBufferedRequestBytes"),
-            responses: Budget::new(limits.max_response_bytes, "maxBufferedResponseBytes"),
-            options,
-        })
+        Arc::new(Self { handler, options })
     }
 
     /// `stop` is the connection's own. A shutdown cancels it, and so does an eviction.
@@ -78,7 +67,7 @@ impl<H: Handler> Service<H> {
 
         let patience = match ending {
             Ending::Broken => return,
-            Ending::PeerFinished => self.options.limits.idle_timeout,
+            Ending::PeerFinished => self.options.capacity.limits.idle_timeout,
             Ending::Idle | Ending::Refused | Ending::Shutdown => LINGER,
         };
         let deliver = async {
@@ -90,13 +79,12 @@ impl<H: Handler> Service<H> {
     }
 
     async fn open(&self, socket: TcpStream, stop: &CancellationToken) -> Option<Session> {
-        let idle_timeout = self.options.limits.idle_timeout;
-        let mut share = self.requests.share(stop.clone());
-        let accepted = (self.options.acceptor).accept_noting(socket, || share.set(HANDSHAKE_BYTES));
+        let idle_timeout = self.options.capacity.limits.idle_timeout;
+        let mut share = self.options.capacity.requests.share(stop.clone());
+        let accepted = self.options.acceptor.accept_within(socket, &mut share);
         let accepted = stop.run_until_cancelled(timeout(idle_timeout, accepted));
         let (socket, admission) = Box::pin(accepted).await?.ok()?.ok()?;
-        share.set(0);
-        let opened = Connection::open(socket, idle_timeout, &self.responses);
+        let opened = Connection::open(socket, idle_timeout, &self.options.capacity.responses);
         let (connection, read_half, _close_on_drop) = opened.ok()?;
         Some(Session {
             connection,
@@ -153,7 +141,7 @@ impl<H: Handler> Service<H> {
     }
 
     async fn read_more(&self, session: &mut Session, stop: &CancellationToken) -> Option<Ending> {
-        let limits = &self.options.limits;
+        let limits = &self.options.capacity.limits;
         let time_left = (session.reader.partial_since())
             .map(|since| limits.read_timeout.saturating_sub(since.elapsed()));
         let frame_time = time_left.filter(|&left| left <= limits.idle_timeout);

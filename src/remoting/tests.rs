@@ -73,7 +73,7 @@ impl Server {
 
     async fn limited(limits: LimitsConfig) -> Self {
         Self::start(ServerOptions {
-            limits,
+            capacity: Capacity::new(limits),
             ..ServerOptions::default()
         })
         .await

@@ -26,7 +26,6 @@ use crate::broker::{Broker, Parts, SlaveOffsets};
 use crate::config::{BrokerConfig, Mode};
 use crate::env::{Env, Fatal, OsDisk, SystemClock, blocking};
 use crate::hook::Hook;
-use crate::http;
 use crate::remoting::tls::{Connector, peer_net};
 use crate::remoting::{ServerOptions, serve};
 use crate::replication::classic::{ClassicNode, ClassicOptions};
@@ -34,6 +33,7 @@ use crate::replication::raft::{RaftNode, RaftOptions};
 use crate::replication::single::SingleNode;
 use crate::replication::{LocalOptions, Replicator};
 use crate::state::Machine;
+use crate::{grpc, http};
 
 /// A hung disk must not keep the process alive. Recovery makes up for what is left undone.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -95,6 +95,7 @@ async fn run(
         let listener = TcpListener::bind(addr).await;
         listeners.push(listener.with_context(|| format!("cannot listen on {addr} ({name})"))?);
     }
+    let grpc = grpc::Port::open(&config).await?;
     let replicator = start_replicator(env, &config, machine.clone()).await?;
     let (serving, background) = (CancellationToken::new(), CancellationToken::new());
     tend_store(env, &config, &machine, &background);
@@ -121,6 +122,9 @@ async fn run(
     if let Some(http) = &http {
         http.show(Observer::start(broker.clone()));
     }
+    let grpc =
+        grpc.map(|port| port.serve(broker.clone(), options.capacity.clone(), serving.clone()));
+    let grpc = grpc.map(tokio::spawn);
     let server = tokio::spawn(serve(listeners, broker.clone(), options, serving.clone()));
 
     shutdown.asked.cancelled().await;
@@ -133,6 +137,9 @@ async fn run(
     .await;
     serving.cancel();
     server.await?;
+    if let Some(grpc) = grpc {
+        grpc.await?;
+    }
     broker.finish().await;
     background.cancel();
     let close = async {

@@ -47,7 +47,12 @@ impl State {
             self.mix(match &outcome {
                 Ok(Done::Stored(place) | Done::Duplicate(place)) => place.queue_offset,
                 Ok(Done::Changed) => self.metadata_version,
-                Ok(Done::Locked(granted)) => granted.iter().map(|&it| u64::from(it)).sum(),
+                Ok(Done::Locked(granted) | Done::Settled(granted)) => {
+                    granted.iter().map(|&it| u64::from(it)).sum()
+                }
+                Ok(Done::Lent(lent)) => (lent.loans.iter()).fold(0, |sum, (it, deliveries)| {
+                    sum.rotate_left(7) ^ it.offset ^ u64::from(*deliveries) << 32
+                }),
                 Err(_) => u64::MAX,
             });
             effects.outcomes.push(outcome);
@@ -81,6 +86,16 @@ impl State {
             }
 
             Operation::PutUser { name, user, serial } => return self.users.put(name, user, serial),
+
+            Operation::Borrow(borrow) => return self.lend(*borrow, frame.end().position),
+            Operation::Settle {
+                source,
+                receipts,
+                fate,
+            } => {
+                return self.settle(source, receipts, fate, records, effects);
+            }
+            Operation::SetRequestMode(source, mode) => drop(self.leases.modes.insert(source, mode)),
 
             Operation::Lock(claim) => return Ok(Done::Locked(self.locks.lock(claim))),
             Operation::Unlock(claim) => self.locks.unlock(claim),
@@ -176,6 +191,9 @@ impl State {
             remove_where(&mut self.offsets, |(_, queue), _| {
                 queue.topic_id == topic.id
             });
+            self.leases
+                .forget_where(|(_, queue)| queue.topic_id == topic.id);
+            self.leases.forget_modes(|source| source.topic == name);
         }
         self.metadata_version += 1;
     }
@@ -183,6 +201,8 @@ impl State {
     fn delete_group(&mut self, name: &str, drop_offsets: bool) {
         self.groups.remove(name);
         remove_where(&mut self.forbidden, |(group, _), ()| group == name);
+        self.leases.forget_modes(|source| source.group == name);
+        self.leases.forget_where(|(group, _)| group == name);
         if drop_offsets {
             remove_where(&mut self.offsets, |(group, _), _| group == name);
         }

@@ -16,7 +16,7 @@ const WINDOW_SENDS: usize = 200_000;
 
 /// FNV-1a over a topic id and each record's unique key and body CRC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Fingerprint(pub(super) u128);
+pub struct Fingerprint(u128);
 
 impl Fingerprint {
     pub fn new(topic_id: u64) -> Self {

@@ -17,14 +17,18 @@ pub enum Filter {
 impl Filter {
     /// `*`, nothing, or tags joined by `||`.
     pub fn tags(expression: &str) -> Self {
-        let tags = expression.split("||").map(str::trim_ascii);
-        let mut hashes: Vec<_> = tags.filter(|tag| !tag.is_empty()).map(tag_hash).collect();
+        let mut hashes: Vec<_> = Self::named_tags(expression).map(tag_hash).collect();
         if hashes.is_empty() || expression.trim_ascii() == "*" {
             return Self::Everything;
         }
         hashes.sort_unstable();
         hashes.dedup();
         Self::Tags(hashes)
+    }
+
+    pub fn named_tags(expression: &str) -> impl Iterator<Item = &str> {
+        let tags = expression.split("||").map(str::trim_ascii);
+        tags.filter(|tag| !tag.is_empty())
     }
 
     /// For limits: its memory, in units of 256 bytes and at least one.

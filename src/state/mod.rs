@@ -1,4 +1,4 @@
-//! The replicated state machine: topics, groups, offsets, locks and waiting messages.
+//! The replicated state machine: topics, groups, offsets, locks, leases and waiting messages.
 //!
 //! Invariant: apply is a pure function of the state and one entry. It reads no clock, no local
 //! setting and no hash-map order, so replicas with the same log agree on every queue offset.
@@ -13,6 +13,7 @@ mod filter;
 mod forecast;
 mod image;
 mod keys;
+pub mod leases;
 pub mod light;
 mod locate;
 mod locks;

@@ -9,6 +9,7 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use super::dedup::{DEDUPLICATE_ATTRIBUTE, Window};
+use super::leases::Leases;
 use super::light::{CELLS, LightQueues};
 use super::locks::Locks;
 use super::parked::Parked;
@@ -42,6 +43,7 @@ pub struct State {
     pub parked: Parked,
     pub light: LightQueues,
     pub users: Users,
+    pub leases: Leases,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +86,13 @@ pub struct GroupSettings {
     pub sys_flag: i32,
     pub consume_timeout_minutes: i32,
     pub attributes: BTreeMap<String, String>,
+}
+
+impl GroupSettings {
+    /// How often a popped message is delivered before it becomes a dead letter.
+    pub fn max_attempts(&self) -> u32 {
+        self.max_retries.max(0) as u32 + 1
+    }
 }
 
 impl TopicSettings {

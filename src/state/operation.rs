@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::leases::{Borrow, Fate, Lent, Receipt, RequestMode, Source};
 use super::{Claim, GroupSettings, OffsetCommit, Placement, Ticket, TopicSettings, User, Wait};
 use crate::codec;
 use crate::protocol::message::Malformed;
@@ -92,6 +93,13 @@ pub enum Operation {
         user: Option<Box<User>>,
         serial: u64,
     },
+    Borrow(Box<Borrow>),
+    Settle {
+        source: Source,
+        receipts: Vec<Receipt>,
+        fate: Fate,
+    },
+    SetRequestMode(Source, RequestMode),
 }
 
 impl Operation {
@@ -137,13 +145,16 @@ pub enum Done {
     Duplicate(Placement),
     /// For each queue of the claim, whether it was granted.
     Locked(Vec<bool>),
+    Lent(Lent),
+    /// For each receipt, whether it held.
+    Settled(Vec<bool>),
 }
 
 impl Done {
     pub fn placement(&self) -> Option<Placement> {
         match self {
             Self::Stored(place) | Self::Duplicate(place) => Some(*place),
-            Self::Changed | Self::Locked(_) => None,
+            Self::Changed | Self::Locked(_) | Self::Lent(_) | Self::Settled(_) => None,
         }
     }
 }
@@ -160,6 +171,8 @@ pub enum Refused {
     Malformed(String),
     #[error("the message is not waiting any more")]
     Overtaken,
+    #[error("the subscription group does not exist")]
+    NoSuchGroup,
 }
 
 impl From<Malformed> for Refused {

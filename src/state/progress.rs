@@ -29,6 +29,8 @@ pub enum Phase {
     /// One has. It may go on committing its old offset until it has consumed a message, so a
     /// commit that would undo a skip does not count yet.
     Resumed,
+    /// The offset follows from acks. A member that was still pulling must not take it back.
+    Popped,
 }
 
 impl Progress {
@@ -37,7 +39,7 @@ impl Progress {
             && match self.phase {
                 Phase::Settled => true,
                 Phase::Reset => false,
-                Phase::Resumed => commit.offset > self.offset,
+                Phase::Resumed | Phase::Popped => commit.offset > self.offset,
             }
     }
 }
@@ -75,10 +77,15 @@ impl State {
         if !self.can_hold_offset(&commit.group, &commit.topic, commit.queue) {
             return;
         }
-        let progress = self.offsets.entry((commit.group.clone(), commit.queue));
-        let progress = progress.or_default();
+        let place = (commit.group.clone(), commit.queue);
+        let progress = self.offsets.entry(place.clone()).or_default();
         if progress.heeds(&commit) {
             (progress.offset, progress.phase) = (commit.offset, Phase::Settled);
+            // A group that has gone over to pulling finishes its open leases this way.
+            if self.leases.window(&place).is_some() {
+                progress.phase = Phase::Popped;
+                self.in_window(&place, |window| window.skip_to(commit.offset));
+            }
         }
     }
 
@@ -90,7 +97,9 @@ impl State {
                 serial: self.reset_serial,
                 phase: Phase::Reset,
             };
-            self.offsets.insert((group.to_owned(), queue), progress);
+            let place = (group.to_owned(), queue);
+            self.leases.forget(&place);
+            self.offsets.insert(place, progress);
         }
     }
 
@@ -101,7 +110,7 @@ impl State {
             progress.serial = self.reset_serial;
             progress.phase = match progress.phase {
                 Phase::Reset => Phase::Resumed,
-                Phase::Resumed | Phase::Settled => Phase::Settled,
+                Phase::Resumed | Phase::Settled | Phase::Popped => Phase::Settled,
             };
         }
     }

@@ -203,5 +203,5 @@ fn consume_inflates_zlib_and_names_what_it_cannot() {
     let consume = format!("consume {at} -t T");
     assert_eq!(run(&consume), format!("{text}\n{text}\n"));
     peer.call(&compressed.with("f", 0x201)).ok();
-    Running::client(&consume).fails("offset=2: it is compressed with LZ4 or zstd");
+    Running::client(&consume).fails("offset=2: the body does not inflate as zstd");
 }

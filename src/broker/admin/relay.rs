@@ -90,15 +90,19 @@ impl Broker {
         let group = group_field(&request.fields, "consumerGroup")?;
         let client_id = request.fields.require("clientId")?;
         let connections: Vec<_> = self.consumers.each_member(group, |member| {
-            (member.client_id == client_id).then(|| member.connection.clone())
+            (member.client_id == client_id).then(|| member.link.clone())
         });
         // An older one may be dead without this node knowing yet.
         let newest = connections.into_iter().flatten().next_back();
-        let connection = newest.ok_or_else(|| {
+        let link = newest.ok_or_else(|| {
             let client_id = clip(client_id);
             let remark =
                 format!("the consumer {client_id:?} of {group:?} is not connected to this node");
             Refusal::new(response::SYSTEM_ERROR, remark)
+        })?;
+        let connection = link.remoting().ok_or_else(|| {
+            let remark = "that consumer speaks gRPC, and this request reaches only remoting ones";
+            Refusal::new(response::REQUEST_CODE_NOT_SUPPORTED, remark)
         })?;
         Ok(Consumer {
             group,

@@ -3,9 +3,7 @@
 //! Lookups by id and key go through the handlers that clients use, and so follow their rules.
 
 use std::fmt::Write;
-use std::io::Read;
 
-use flate2::read::ZlibDecoder;
 use serde::{Deserialize, Serialize};
 
 use super::Observer;
@@ -14,7 +12,8 @@ use crate::broker::catalog::FoundQueue;
 use crate::broker::{bad_name, forbidden, invalid, unreadable};
 use crate::codec::invalid_data;
 use crate::protocol::codes::{request, response};
-use crate::protocol::message::record::{self, Record, sys_flag};
+use crate::protocol::message::compression::inflate_start;
+use crate::protocol::message::record::{self, Record};
 use crate::protocol::message::{names, properties};
 use crate::protocol::{Command, Refusal, clip};
 use crate::state::{Fetch, Filter};
@@ -65,20 +64,14 @@ struct Body {
 }
 
 impl Body {
-    /// Inflates no more than it shows, and only zlib.
+    /// Inflates no more than it shows.
     fn of(stored: &[u8], flags: i32) -> Self {
-        let (mut bytes, mut is_compressed) = (Vec::new(), flags & sys_flag::COMPRESSED != 0);
-        let room = MAX_BODY_BYTES + 1;
-        if is_compressed && matches!(flags & sys_flag::COMPRESSION_TYPE, 0 | 0x300) {
-            let mut inflated = ZlibDecoder::new(stored).take(room as u64);
-            is_compressed = inflated.read_to_end(&mut bytes).is_err();
-        }
-        if is_compressed || flags & sys_flag::COMPRESSED == 0 {
-            bytes = stored[..stored.len().min(room)].to_vec();
-        }
-        let is_cut = bytes.len() > MAX_BODY_BYTES;
-        bytes.truncate(MAX_BODY_BYTES);
-        let text = match str::from_utf8(&bytes) {
+        let inflated = inflate_start(stored, flags, MAX_BODY_BYTES);
+        let is_compressed = inflated.is_err();
+        let whole = inflated.unwrap_or(stored.into());
+        let is_cut = whole.len() > MAX_BODY_BYTES;
+        let bytes = &whole[..whole.len().min(MAX_BODY_BYTES)];
+        let text = match str::from_utf8(bytes) {
             _ if is_compressed => None,
             Ok(text) => Some(text),
             // The cut fell inside a character.
@@ -267,6 +260,8 @@ impl Observer {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+
     use flate2::Compression;
     use flate2::read::ZlibEncoder;
 

@@ -6,6 +6,7 @@ use crate::protocol::message::names;
 use crate::protocol::message::record::sys_flag;
 use crate::protocol::{Command, Refusal};
 
+#[derive(Default)]
 pub struct SendHeader<'a> {
     pub topic: &'a str,
     pub template: &'a str,
@@ -19,6 +20,8 @@ pub struct SendHeader<'a> {
     pub reconsume_times: i32,
     pub max_reconsume_times: Option<i32>,
     pub batch: bool,
+    /// `None` if the protocol does not say.
+    pub ordered: Option<bool>,
 }
 
 impl<'a> SendHeader<'a> {
@@ -41,22 +44,28 @@ impl<'a> SendHeader<'a> {
             reconsume_times: fields.optional(key("j", "reconsumeTimes"))?.unwrap_or(0),
             max_reconsume_times: fields.optional(key("l", "maxReconsumeTimes"))?,
             batch: fields.flag(key("m", "batch")),
+            ordered: None,
         };
-        names::check_topic(header.topic).map_err(bad_name)?;
-        if names::is_reserved_topic(header.topic) {
+        header.check()?;
+        Ok(header)
+    }
+
+    pub fn check(&self) -> Result<(), Refusal> {
+        names::check_topic(self.topic).map_err(bad_name)?;
+        if names::is_reserved_topic(self.topic) {
             return Err(forbidden(format!(
                 "the topic {:?} is reserved for the broker",
-                header.topic
+                self.topic
             )));
         }
-        if names::is_light_queue(header.topic) {
+        if names::is_light_queue(self.topic) {
             return Err(illegal(
                 "a light queue takes no sends; name it in the property INNER_MULTI_DISPATCH of a message to an ordinary topic",
             ));
         }
-        if header.sys_flag & sys_flag::INNER_BATCH != 0 {
+        if self.sys_flag & sys_flag::INNER_BATCH != 0 {
             return Err(illegal("batches stored as one record are not supported"));
         }
-        Ok(header)
+        Ok(())
     }
 }

@@ -1,31 +1,35 @@
 //! Sends: check, lay out as records, propose, and reply once they are applied.
 
 mod header;
+mod remoting;
 mod requests;
 mod target;
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tokio::sync::oneshot;
 
-pub(super) use self::header::SendHeader;
+pub use self::header::SendHeader;
 use self::requests::{Kind, stored_properties, tidy_light_queues};
 pub(super) use self::requests::{check_length, number};
 use super::clients::Alias;
 use super::lanes::busy;
 use super::stats::Put;
-use super::{Broker, Handled, answer, forbidden, illegal};
+use super::{Broker, forbidden, illegal, stopping};
 use crate::config::Mode;
 use crate::hook::Message;
-use crate::protocol::codes::{request, response};
-use crate::protocol::message::batch::{self, Item};
+use crate::protocol::codes::response;
+use crate::protocol::message::batch::Item;
 use crate::protocol::message::record::{self, Record, sys_flag};
 use crate::protocol::message::{names, properties};
-use crate::protocol::{Command, Refusal, perm};
-use crate::remoting::{Connection, Reply};
+use crate::protocol::{Flaw, Refusal, perm};
+use crate::remoting::Connection;
 use crate::replication::{Shortfall, WriteError};
 use crate::state::{Done, Operation, Outcome, Wait, Write, light};
+use crate::store::log::Position;
 
 /// A batch grows when each of its messages gets a record header and the shared properties.
 const MAX_RECORDS_BYTES: usize = 32 << 20;
@@ -47,6 +51,18 @@ pub struct Receipt {
     records: Bytes,
 }
 
+/// Where a send's first message is.
+pub struct Stored {
+    /// Success, or which of the sync and the slave's copy is overdue.
+    pub code: i32,
+    pub position: Position,
+    pub queue_id: u32,
+    pub queue_offset: u64,
+    pub recall_handle: Option<String>,
+    record_sizes: Vec<usize>,
+    unique_key: Option<String>,
+}
+
 /// A send's messages, with the properties to store.
 struct Contents<'a> {
     items: Vec<(Item<'a>, String)>,
@@ -57,28 +73,53 @@ struct Contents<'a> {
 }
 
 impl Broker {
-    pub(super) async fn send(self: &Arc<Self>, request: &Command, reply: Reply) {
-        if let Err(refusal) = self.check_log_keeps_up() {
-            return self.refuse_send(reply, refusal);
-        }
-        let (write, receipt) = match self.prepare(request, reply.connection()).await {
+    /// Stores the messages side by side in one queue, or none of them.
+    pub async fn store(
+        self: &Arc<Self>,
+        header: &SendHeader<'_>,
+        items: Vec<Item<'_>>,
+        born_host: SocketAddr,
+    ) -> Result<Stored, Refusal> {
+        let prepared = async {
+            self.check_log_keeps_up()?;
+            self.check_takes_messages()?;
+            header.check()?;
+            self.check_body_size(items.iter().map(|item| item.body.len()).sum())?;
+            self.lay_out(header, items, born_host, None).await
+        };
+        let (sender, stored) = oneshot::channel();
+        self.submit(prepared.await, |result| drop(sender.send(result)))
+            .await;
+        stored.await.map_err(|_| stopping())?
+    }
+
+    /// Returns once the write is queued, so that a later one cannot overtake it.
+    async fn submit(
+        self: &Arc<Self>,
+        prepared: Result<(Write, Receipt), Refusal>,
+        respond: impl FnOnce(Result<Stored, Refusal>) + Send + 'static,
+    ) {
+        let (write, receipt) = match prepared {
             Ok(prepared) => prepared,
-            Err(refusal) => return self.refuse_send(reply, refusal),
+            Err(refusal) => return respond(Err(self.note_refused(refusal))),
         };
         let broker = self.clone();
         let on_result = move |result: Result<Outcome, WriteError>| match result {
             Err(WriteError::Unsynced(Ok(done))) if receipt.waits => {
-                let stored = broker.acknowledge(receipt, done);
                 let code = response::FLUSH_DISK_TIMEOUT;
-                answer(reply, stored.map(|stored| Command { code, ..stored }));
+                respond(
+                    broker
+                        .note_stored(receipt, done)
+                        .map(|it| Stored { code, ..it }),
+                );
             }
             Ok(Ok(done)) | Err(WriteError::Unsynced(Ok(done))) => {
-                broker.answer_once_confirmed(receipt, done, reply)
+                broker.respond_once_confirmed(receipt, done, respond)
             }
             Ok(Err(refused)) | Err(WriteError::Unsynced(Err(refused))) => {
-                broker.refuse_send(reply, refused.into())
+                respond(Err(broker.note_refused(refused.into())))
             }
-            Err(error) => broker.refuse_send(reply, error.into()),
+            Err(error) => respond(Err(broker.note_refused(error.into()))),
         };
         self.batcher.enqueue_send(write, on_result).await;
     }
@@ -103,28 +144,43 @@ impl Broker {
         Ok(())
     }
 
-    fn refuse_send(&self, reply: Reply, refusal: Refusal) {
+    fn note_refused(&self, refusal: Refusal) -> Refusal {
         self.stats.put_failed();
-        reply.send(refusal.into());
+        refusal
     }
 
-    fn answer_once_confirmed(&self, receipt: Receipt, done: Done, reply: Reply) {
-        let waited_for = done.placement().filter(|_| receipt.waits);
-        match (self.acknowledge(receipt, done), waited_for) {
-            (Ok(mut response), Some(place)) => {
-                let respond = move |shortfall| {
-                    // Clients take these two for results, and read the offsets from them.
-                    response.code = match shortfall {
+    fn respond_once_confirmed(
+        &self,
+        receipt: Receipt,
+        done: Done,
+        respond: impl FnOnce(Result<Stored, Refusal>) + Send + 'static,
+    ) {
+        let waits = receipt.waits;
+        match self.note_stored(receipt, done) {
+            Ok(stored) if waits => {
+                let position = stored.position;
+                let confirmed = move |shortfall| {
+                    let code = match shortfall {
                         None => response::SUCCESS,
                         Some(Shortfall::NoSlave) => response::SLAVE_NOT_AVAILABLE,
                         Some(Shortfall::SlaveTimeout) => response::FLUSH_SLAVE_TIMEOUT,
                     };
-                    reply.send(response);
+                    respond(Ok(Stored { code, ..stored }));
                 };
-                self.replicator.confirm(place.position, Box::new(respond));
+                self.replicator.confirm(position, Box::new(confirmed));
             }
-            (handled, _) => answer(reply, handled),
+            result => respond(result),
         }
+    }
+
+    fn check_body_size(&self, size: usize) -> Result<(), Refusal> {
+        let limit = self.config.max_message_bytes;
+        if size > limit {
+            let remark =
+                format!("the body has {size} bytes; the limit is {limit} (maxMessageSize)");
+            return Err(illegal(remark).of(Flaw::BodySize));
+        }
+        Ok(())
     }
 
     pub(super) fn check_takes_messages(&self) -> Result<(), Refusal> {
@@ -151,14 +207,15 @@ impl Broker {
     }
 
     /// Refuses before proposing what it can: a bad record would cost every replica a write.
-    pub(super) async fn prepare(
+    /// Over `connection`, if there is one, the sender can be asked things.
+    async fn lay_out(
         &self,
-        request: &Command,
-        connection: &Arc<Connection>,
+        header: &SendHeader<'_>,
+        items: Vec<Item<'_>>,
+        born_host: SocketAddr,
+        connection: Option<&Arc<Connection>>,
     ) -> Result<(Write, Receipt), Refusal> {
-        self.check_takes_messages()?;
-        let header = SendHeader::decode(request)?;
-        let mut contents = self.contents(&header, &request.body)?;
+        let mut contents = self.contents(header, items)?;
         let dead_letters = self
             .dead_letter_topic_for(
                 header.topic,
@@ -183,7 +240,7 @@ impl Broker {
             Some(topic) => (topic.as_str(), (0, false)),
             None => (
                 header.topic,
-                self.writable_queue(&header, contents.kind).await?,
+                self.writable_queue(header, contents.kind).await?,
             ),
         };
 
@@ -195,7 +252,7 @@ impl Broker {
             physical_offset: 0,
             sys_flag: flags | if multi_tag { sys_flag::MULTI_TAG } else { 0 },
             born_timestamp: header.born_timestamp,
-            born_host: connection.peer_addr(),
+            born_host,
             // The leader sets it.
             store_timestamp: 0,
             store_host: self.store_host,
@@ -211,9 +268,9 @@ impl Broker {
             records.iter().try_for_each(ask).map_err(illegal)?;
         }
         // After a failover the requester's next heartbeat may be 30 s away.
-        if let Some(client_id) = contents.reply_to.filter(|_| request::is_send(request.code)) {
+        if let Some((client_id, connection)) = contents.reply_to.zip(connection) {
             self.clients
-                .presume(connection, Alias::Requester(client_id.into()));
+                .presume(&connection.into(), Alias::Requester(client_id.into()));
         }
 
         let write = match stay {
@@ -258,27 +315,9 @@ impl Broker {
     fn contents<'a>(
         &self,
         header: &SendHeader<'a>,
-        body: &'a [u8],
+        items: Vec<Item<'a>>,
     ) -> Result<Contents<'a>, Refusal> {
-        let (size, limit) = (body.len(), self.config.max_message_bytes);
-        if size > limit {
-            return Err(illegal(format!(
-                "the body has {size} bytes; the limit is {limit} (maxMessageSize)"
-            )));
-        }
-        let (items, shared) = if header.batch {
-            (batch::parse(body).map_err(illegal)?, header.properties)
-        } else {
-            let (flag, properties) = (header.flag, header.properties);
-            (
-                vec![Item {
-                    flag,
-                    body,
-                    properties,
-                }],
-                "",
-            )
-        };
+        let shared = if header.batch { header.properties } else { "" };
         let mut contents = Contents {
             items: Vec::with_capacity(items.len()),
 
@@ -358,7 +397,7 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) fn acknowledge(&self, receipt: Receipt, done: Done) -> Handled {
+    pub(super) fn note_stored(&self, receipt: Receipt, done: Done) -> Result<Stored, Refusal> {
         let Some(place) = done.placement() else {
             return Err(Refusal::new(
                 response::SYSTEM_ERROR,
@@ -372,33 +411,21 @@ impl Broker {
         }
         let sizes = &receipt.record_sizes;
         self.stats.put(receipt.put, sizes.len(), sizes.iter().sum());
-        let mut ids = String::with_capacity(57 * receipt.record_sizes.len());
-        let mut position = place.position;
-        for size in receipt.record_sizes {
-            if !ids.is_empty() {
-                ids.push(',');
-            }
-            record::push_offset_id(&mut ids, self.store_host, position.0);
-            position = position + size as u64;
-        }
-        let mut response = self.sent(&ids, place.queue_id, place.queue_offset);
-        if let Some((topic, due_millis)) = receipt.recallable {
-            let key = receipt.unique_key.as_deref().unwrap_or(&ids);
-            let handle = self.recall_handle(&topic, due_millis, key, place.position);
-            response = response.with("recallHandle", handle);
-        }
-        Ok(match receipt.unique_key {
-            Some(key) => response.with("transactionId", key),
-            None => response,
+        let recall_handle = receipt.recallable.map(|(topic, due_millis)| {
+            let key = receipt
+                .unique_key
+                .clone()
+                .unwrap_or_else(|| self.offset_ids(place.position, sizes));
+            self.recall_handle(&topic, due_millis, &key, place.position)
+        });
+        Ok(Stored {
+            code: response::SUCCESS,
+            position: place.position,
+            queue_id: place.queue_id,
+            queue_offset: place.queue_offset,
+            recall_handle,
+            record_sizes: receipt.record_sizes,
+            unique_key: receipt.unique_key,
         })
-    }
-
-    pub(super) fn sent(&self, ids: &str, queue_id: u32, queue_offset: u64) -> Command {
-        Command::success()
-            .with("msgId", ids)
-            .with("queueId", queue_id)
-            .with("queueOffset", queue_offset)
-            .with(properties::MSG_REGION, &self.config.region_id)
-            .with(properties::TRACE_ON, self.config.trace_on)
     }
 }

@@ -7,7 +7,7 @@ use crate::broker::stats::totals::MessageType;
 use crate::broker::timers::Timer;
 use crate::config::BrokerConfig;
 use crate::protocol::message::{names, properties};
-use crate::protocol::{Refusal, clip};
+use crate::protocol::{Flaw, Refusal, clip};
 
 const USUAL_ADDED_BYTES: usize = 80;
 /// Room for a light queue's offset, which is added when the message is read.
@@ -27,7 +27,7 @@ impl Kind {
     pub fn message_type(self, list: &str) -> MessageType {
         match self {
             Self::Transactional => MessageType::Transaction,
-            _ if properties::get(list, "__SHARDINGKEY").is_some() => MessageType::Fifo,
+            _ if properties::get(list, properties::SHARDING_KEY).is_some() => MessageType::Fifo,
             Self::Level(_) | Self::Timer(_) => MessageType::Delay,
             Self::Plain => MessageType::Normal,
         }
@@ -133,7 +133,8 @@ pub fn check_length(len: usize) -> Result<(), Refusal> {
     if len > limit {
         return Err(illegal(format!(
             "the properties take {len} bytes with the broker's own; the limit is {limit}"
-        )));
+        ))
+        .of(Flaw::PropertiesSize));
     }
     Ok(())
 }

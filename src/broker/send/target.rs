@@ -7,17 +7,22 @@ use crate::broker::topics::MESSAGE_TYPE_ATTRIBUTE;
 use crate::broker::{Broker, illegal, invalid};
 use crate::protocol::codes::response;
 use crate::protocol::message::names;
-use crate::protocol::{Refusal, perm};
+use crate::protocol::{Flaw, Refusal, perm};
 use crate::state::{Image, TopicSettings};
 
-/// A client that orders messages by choosing queues sends them as plain ones, so `FIFO` and
-/// `NORMAL` topics take the same.
-fn check_type(name: &str, settings: &TopicSettings, kind: Kind) -> Result<(), Refusal> {
+/// A remoting client orders messages by choosing queues and sends them as plain ones, so from it
+/// `FIFO` and `NORMAL` topics take the same.
+fn check_type(header: &SendHeader, settings: &TopicSettings, kind: Kind) -> Result<(), Refusal> {
+    let name = header.topic;
     let Some(declared) = settings.attributes.get(MESSAGE_TYPE_ATTRIBUTE) else {
         return Ok(());
     };
     let (what, fitting): (_, &[_]) = match kind {
-        Kind::Plain => ("plain", &["NORMAL", "FIFO"]),
+        Kind::Plain => match header.ordered {
+            None => ("plain", &["NORMAL", "FIFO"]),
+            Some(false) => ("normal", &["NORMAL"]),
+            Some(true) => ("FIFO", &["FIFO"]),
+        },
         Kind::Level(_) | Kind::Timer(_) => ("delayed", &["DELAY"]),
         Kind::Transactional => ("transactional", &["TRANSACTION"]),
     };
@@ -27,7 +32,8 @@ fn check_type(name: &str, settings: &TopicSettings, kind: Kind) -> Result<(), Re
     }
     Err(illegal(format!(
         "the topic {name:?} has {MESSAGE_TYPE_ATTRIBUTE}={declared}, and takes no {what} messages"
-    )))
+    ))
+    .of(Flaw::Type))
 }
 
 impl Broker {
@@ -42,7 +48,7 @@ impl Broker {
             let any_queue = || fastrand::u32(..topic.settings.write_queues.max(1));
             let queue_id = header.queue_id.unwrap_or_else(any_queue);
             topic.check_writable(queue_id)?;
-            check_type(header.topic, &topic.settings, kind)?;
+            check_type(header, &topic.settings, kind)?;
             Ok((queue_id, topic.settings.multi_tag))
         };
         match self.look_up(find).await {

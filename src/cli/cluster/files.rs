@@ -18,8 +18,10 @@ const NODE_COUNT: u16 = 3;
 const PORT_STEP: u16 = 10;
 const RAFT_PORT_OFFSET: u16 = 2;
 const HTTP_PORT_OFFSET: u16 = 3;
+const GRPC_PORT_OFFSET: u16 = 4;
 /// Besides the keys that follow the command line, those that no two nodes can share.
-const PER_NODE_KEYS: [&str; 6] = [
+const PER_NODE_KEYS: [&str; 7] = [
+    "advertisedGrpcPort",
     "advertisedListenPort",
     "dLegerSelfId",
     "embeddedNamesrvPort",
@@ -45,7 +47,13 @@ pub struct Node {
 
 impl Layout {
     /// Locks the directory, brings its settings files up to date and loads them.
-    pub fn prepare(dir: &Path, namesrv_port: u16, base_port: u16) -> anyhow::Result<Self> {
+    /// Without a `first_grpc_port`, each broker's lies beside its other ports.
+    pub fn prepare(
+        dir: &Path,
+        namesrv_port: u16,
+        base_port: u16,
+        first_grpc_port: Option<u16>,
+    ) -> anyhow::Result<Self> {
         refuse_variables(&PER_NODE_KEYS)?;
         let dir = fs::create_dir_all(dir)
             .and_then(|()| fs::canonicalize(dir))
@@ -68,7 +76,8 @@ impl Layout {
             .map(|(name, port)| format!("{name}-{HOST}:{}", port + RAFT_PORT_OFFSET));
         let peers = peers.collect::<Vec<_>>().join(";");
         let mut nodes = Vec::new();
-        for (name, port) in members {
+        for (number, (name, port)) in (0..).zip(members) {
+            let grpc_port = first_grpc_port.map_or(port + GRPC_PORT_OFFSET, |first| first + number);
             let config_file = dir.join(format!("broker-{name}.conf"));
             let initial = format!(
                 "brokerClusterName=DefaultCluster\nbrokerName=broker-a\n\
@@ -79,6 +88,7 @@ impl Layout {
             let managed = [
                 ("listenPort", port.to_string()),
                 ("httpPort", (port + HTTP_PORT_OFFSET).to_string()),
+                ("grpcPort", grpc_port.to_string()),
                 ("namesrvAddr", namesrv_addr.clone()),
                 ("dLegerPeers", peers.clone()),
                 ("storePathRootDir", path_value(&dir.join(&name))?),
@@ -202,7 +212,9 @@ mod tests {
     fn edits_survive_a_move_and_new_ports() {
         let root = tempfile::tempdir().unwrap();
         let (first, second) = (root.path().join("first"), root.path().join("déjà #2"));
-        let file = Layout::prepare(&first, 9876, 10911).unwrap().nodes[1]
+        let file = Layout::prepare(&first, 9876, 10911, Some(8081))
+            .unwrap()
+            .nodes[1]
             .config_file
             .clone();
         let edited = format!(
@@ -212,11 +224,15 @@ mod tests {
         fs::write(&file, edited.replace('\n', "\r\n")).unwrap();
         fs::rename(&first, &second).unwrap();
 
-        let layout = Layout::prepare(&second, 19876, 20911).unwrap();
+        let layout = Layout::prepare(&second, 19876, 20911, None).unwrap();
         let config = &layout.nodes[1].config;
         assert_eq!(
-            (config.max_message_bytes, config.listen_port),
-            (1234, 20921)
+            (
+                config.max_message_bytes,
+                config.listen_port,
+                config.grpc.port
+            ),
+            (1234, 20921, 20925)
         );
         assert_eq!(config.store_root, layout.dir.join("n1"));
         assert_eq!(config.namesrv_addrs, ["127.0.0.1:19876"]);
@@ -225,8 +241,10 @@ mod tests {
     #[test]
     fn a_directory_holds_one_cluster() {
         let dir = tempfile::tempdir().unwrap();
-        let _running = Layout::prepare(dir.path(), 9876, 10911).unwrap();
-        let error = Layout::prepare(dir.path(), 19876, 20911).err().unwrap();
+        let _running = Layout::prepare(dir.path(), 9876, 10911, None).unwrap();
+        let error = Layout::prepare(dir.path(), 19876, 20911, None)
+            .err()
+            .unwrap();
         assert!(
             error.to_string().contains("another cluster is running"),
             "{error}"

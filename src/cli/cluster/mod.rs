@@ -26,6 +26,8 @@ use super::signals;
 use crate::protocol::body::LEADER_ID;
 use crate::server;
 
+const USUAL_BASE_PORT: u16 = 10911;
+const USUAL_GRPC_PORT: u16 = 8081;
 const LEADER_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a broker may take to stop before it is killed.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,7 +35,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(clap::Args)]
 #[command(after_help = "\
 Everything listens on 127.0.0.1. A broker on port P also uses P-2 (the VIP port), P+2 (Raft)
-and P+3 (HTTP).
+and P+3 (HTTP). For gRPC the brokers have 8081 to 8083, or P+4 once --base-port has moved them.
 
 Examples:
   keelmq cluster
@@ -46,13 +48,18 @@ pub struct Args {
     #[arg(long, value_name = "PORT", default_value_t = 9876, value_parser = clap::value_parser!(u16).range(1..))]
     namesrv_port: u16,
     /// The first broker's port; the others are 10 and 20 higher
-    #[arg(long, value_name = "PORT", default_value_t = 10911, value_parser = clap::value_parser!(u16).range(3..=65500))]
+    #[arg(long, value_name = "PORT", default_value_t = USUAL_BASE_PORT, value_parser = clap::value_parser!(u16).range(3..=65500))]
     base_port: u16,
+    /// The first broker's gRPC port; the others have the next two
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..=65533))]
+    grpc_port: Option<u16>,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let shutdown = signals::listen()?.asked;
-    let layout = Layout::prepare(&args.dir, args.namesrv_port, args.base_port)?;
+    let usual = (args.base_port == USUAL_BASE_PORT).then_some(USUAL_GRPC_PORT);
+    let grpc_port = args.grpc_port.or(usual);
+    let layout = Layout::prepare(&args.dir, args.namesrv_port, args.base_port, grpc_port)?;
     check_ports(&layout)?;
     let program = std::env::current_exe().context("cannot find this program's own file")?;
 
@@ -74,6 +81,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             node.log_file.display()
         ));
         supervisors.push(supervise(child, &program, node, &shutdown));
+        if let Some(addr) = node.config.grpc_addr() {
+            say(format_args!("  gRPC       {addr}"));
+        }
         if let Some(addr) = node.config.http.addr() {
             say(format_args!("  console    http://{addr}/"));
         }
@@ -108,7 +118,10 @@ fn say(line: impl Display) {
 fn check_ports(layout: &Layout) -> anyhow::Result<()> {
     let namesrv = SocketAddr::new(layout.namesrv.bind_address, layout.namesrv.listen_port);
     let brokers = layout.nodes.iter().flat_map(Node::listen_addrs);
-    let wanted = brokers.map(|addr| (addr, "--base-port"));
+    let grpc = (layout.nodes.iter())
+        .map(|it| SocketAddr::new(it.config.bind_address, it.config.grpc.port));
+    let wanted =
+        (brokers.map(|addr| (addr, "--base-port"))).chain(grpc.map(|addr| (addr, "--grpc-port")));
     let mut held = Vec::new();
     for (addr, option) in [(namesrv, "--namesrv-port")].into_iter().chain(wanted) {
         let listener = TcpListener::bind(addr);

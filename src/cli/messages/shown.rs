@@ -2,47 +2,25 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 
-use anyhow::{bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use flate2::read::ZlibDecoder;
 use serde::Serialize;
 
 use super::reader::Pulled;
 use crate::cli::output::{Format, align, cell, escape, escape_lines, json_line, or_blank, time};
+use crate::protocol::message::compression::{inflate, inflate_start};
 use crate::protocol::message::properties::{self, KEYS, RETRY_TOPIC, TAGS, UNIQ_KEY};
-use crate::protocol::message::record::{self, Record, sys_flag};
+use crate::protocol::message::record::{self, Record};
 
-/// A few kilobytes can inflate to gigabytes.
-const MAX_INFLATED_BYTES: u64 = 64 << 20;
+const MAX_INFLATED_BYTES: usize = 64 << 20;
 const PREVIEW_BYTES: usize = 60;
 const LABEL_BYTES: usize = 32;
 const TOPIC_BYTES: usize = 127;
 
-/// The body as its producer wrote it, or as much as is over `wanted` bytes.
-fn inflate<'a>(record: &Record<'a>, wanted: u64) -> anyhow::Result<Cow<'a, [u8]>> {
-    if record.sys_flag & sys_flag::COMPRESSED == 0 {
-        return Ok(record.body.into());
-    }
-    if !matches!(record.sys_flag & sys_flag::COMPRESSION_TYPE, 0 | 0x300) {
-        bail!("it is compressed with LZ4 or zstd, and this command inflates only zlib");
-    }
-    let mut body = Vec::new();
-    ZlibDecoder::new(record.body)
-        .take(wanted + 1)
-        .read_to_end(&mut body)?;
-    Ok(body.into())
-}
-
 pub fn body<'a>(record: &Record<'a>) -> anyhow::Result<Cow<'a, [u8]>> {
-    let body = inflate(record, MAX_INFLATED_BYTES)?;
-    ensure!(
-        body.len() as u64 <= MAX_INFLATED_BYTES,
-        "it inflates to over {MAX_INFLATED_BYTES} bytes"
-    );
-    Ok(body)
+    Ok(inflate(record.body, record.sys_flag, MAX_INFLATED_BYTES)?)
 }
 
 pub fn offset_id(record: &Record) -> String {
@@ -62,7 +40,7 @@ fn shortened(bytes: &[u8], limit: usize) -> String {
 
 /// The start of the body, on one line.
 pub fn preview(record: &Record) -> String {
-    match inflate(record, PREVIEW_BYTES as u64) {
+    match inflate_start(record.body, record.sys_flag, PREVIEW_BYTES) {
         Ok(body) => shortened(&body, PREVIEW_BYTES),
         Err(_) => format!("({} compressed bytes)", record.body.len()),
     }

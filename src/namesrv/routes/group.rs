@@ -37,6 +37,7 @@ pub struct Member {
     pub lease: Duration,
     pub data_version: DataVersion,
     forwards_writes: bool,
+    grpc_url: Option<String>,
 }
 
 #[derive(Debug)]
@@ -146,6 +147,7 @@ impl Group {
             lease: broker.lease,
             data_version,
             forwards_writes: broker.forwards_writes,
+            grpc_url: broker.grpc_url.map(String::from),
         };
         self.members.insert(id, member);
     }
@@ -204,6 +206,12 @@ impl Group {
             broker_name: broker_name.into(),
             broker_addrs: addrs.collect(),
         }
+    }
+
+    /// By the member's address.
+    pub fn grpc_urls(&self) -> impl Iterator<Item = (String, Vec<String>)> {
+        let members = self.members.values();
+        members.filter_map(|member| Some((member.addr.clone(), vec![member.grpc_url.clone()?])))
     }
 
     /// Clients write only to id 0, and keep a route for 30 s. During an election a member that

@@ -46,6 +46,7 @@ pub struct Registration<'a> {
     pub standby_routes: usize,
     /// An address that leads to any live member, to show as id 0.
     pub group_address: Option<&'a str>,
+    pub grpc_url: Option<&'a str>,
 }
 
 /// Where a follower finds its leader.
@@ -126,6 +127,7 @@ impl RouteTable {
         let mut route = TopicRouteData::default();
         for (name, group) in &self.groups {
             if let Some(queues) = group.queue_data(name, topic) {
+                route.filter_server_table.extend(group.grpc_urls());
                 let standbys = group.standbys(topic, &queues).filter(|_| !ordered);
                 let standbys: Vec<_> = standbys
                     .filter(|(queues, _)| !self.groups.contains_key(&queues.broker_name))
@@ -237,6 +239,9 @@ impl RouteTable {
         }
         if let Some(address) = broker.group_address {
             check_name("groupAddress", address)?;
+        }
+        if let Some(url) = broker.grpc_url {
+            check_name("gRPC address", url)?;
         }
         for topic in broker.topics.topic_config_table.keys() {
             check_name("topic", topic)?;

@@ -26,6 +26,7 @@ fn node<'a>(addr: &'a str, id: u64, term: u64, topics: &[&str]) -> Registration<
         forwards_writes: true,
         standby_routes: 0,
         group_address: None,
+        grpc_url: None,
     }
 }
 

@@ -8,13 +8,16 @@ use serde::{Deserialize, Serialize};
 pub const LEADER_ID: u64 = 0;
 /// Joins a group's name and a number into a write-only name that leads to a follower.
 pub const STANDBY_INFIX: &str = "-standby-";
+/// A broker registers its gRPC address behind this, as a filter server. Every name server hands
+/// those on in routes, RocketMQ's too, and only the long-gone class filters made a client use them.
+pub const GRPC_SCHEME: &str = "grpc://";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TopicRouteData {
     pub queue_datas: Vec<QueueData>,
     pub broker_datas: Vec<BrokerData>,
-    /// Always empty, but older clients expect the key.
+    /// By broker address. It holds only gRPC addresses: see [`GRPC_SCHEME`].
     pub filter_server_table: BTreeMap<String, Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order_topic_conf: Option<String>,

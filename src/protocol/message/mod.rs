@@ -1,6 +1,7 @@
 //! Messages as RocketMQ lays them out: records, properties, batches and names.
 
 pub mod batch;
+pub mod compression;
 pub mod names;
 pub mod properties;
 pub mod record;

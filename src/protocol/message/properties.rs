@@ -29,6 +29,7 @@ pub const PGROUP: &str = "PGROUP";
 pub const CHECK_TIMES: &str = "TRANSACTION_CHECK_TIMES";
 pub const CHECK_IMMUNITY: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 pub const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
+pub const SHARDING_KEY: &str = "__SHARDINGKEY";
 pub const LIGHT_QUEUES: &str = "INNER_MULTI_DISPATCH";
 pub const LIGHT_OFFSETS: &str = "INNER_MULTI_QUEUE_OFFSET";
 

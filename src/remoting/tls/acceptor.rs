@@ -5,8 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ServerConfig;
+use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::WebPkiClientVerifier;
+use rustls::sign::CertifiedKey;
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
@@ -15,11 +18,15 @@ use super::identity::{Identity, NODE_PROTOCOL};
 use super::{Socket, provider};
 use crate::codec::invalid_data;
 use crate::config::{ClientCertificate, TlsConfig, TlsMode};
+use crate::remoting::Share;
 use crate::remoting::throttle::Throttle;
 
 /// A frame that began with it would be far over the limit.
 const HANDSHAKE_RECORD: u8 = 0x16;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The most that rustls buffers of a handshake.
+const HANDSHAKE_BYTES: usize = 64 << 10;
+const HTTP2: &[u8] = b"h2";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {
@@ -53,6 +60,21 @@ impl Default for Acceptor {
 impl Acceptor {
     /// For a port that clients use.
     pub async fn load(config: &TlsConfig) -> io::Result<Self> {
+        Self::offering(config, None).await
+    }
+
+    /// For a port that speaks HTTP/2 to clients and to other nodes. Some of those clients use TLS
+    /// unless told otherwise, and check no certificate, so one is made up if the settings name none.
+    pub async fn for_http2(config: &TlsConfig) -> io::Result<Self> {
+        let mut acceptor = Self::offering(config, Some(HTTP2)).await?;
+        if acceptor.clients.is_none() {
+            let made_up = for_clients(self_signed()?, None, ClientCertificate::None, Some(HTTP2))?;
+            acceptor.clients = Some(watch::channel(Arc::new(made_up)).1);
+        }
+        acceptor.with_nodes(config).await
+    }
+
+    async fn offering(config: &TlsConfig, protocol: Option<&'static [u8]>) -> io::Result<Self> {
         let plain = match config.mode {
             TlsMode::Disabled => return Ok(Self::default()),
             TlsMode::Permissive => Admission::Client,
@@ -60,7 +82,14 @@ impl Acceptor {
         };
         let (demand, mut paths) = (config.client_certificate, vec![&config.cert, &config.key]);
         paths.extend((demand != ClientCertificate::None).then_some(&config.trust));
-        let build = move |files: &[Pem]| for_clients(&files[0], &files[1], files.get(2), demand);
+        let build = move |files: &[Pem]| {
+            for_clients(
+                files[0].with_key(&files[1])?,
+                files.get(2),
+                demand,
+                protocol,
+            )
+        };
         Ok(Self {
             clients: Some(files::watch(files::paths(&paths)?, build).await?),
             plain,
@@ -86,8 +115,18 @@ impl Acceptor {
         self.accept_noting(socket, || {}).await
     }
 
-    /// The same, and calls `before_handshake` if there is to be one.
-    pub(in crate::remoting) async fn accept_noting(
+    /// The same, and counts a handshake's buffers in `share` while it lasts.
+    pub async fn accept_within(
+        &self,
+        socket: TcpStream,
+        share: &mut Share,
+    ) -> io::Result<(Socket, Admission)> {
+        let accepted = (self.accept_noting(socket, || share.set(HANDSHAKE_BYTES))).await;
+        share.set(0);
+        accepted
+    }
+
+    async fn accept_noting(
         &self,
         socket: TcpStream,
         before_handshake: impl FnOnce(),
@@ -133,13 +172,20 @@ impl Acceptor {
     }
 }
 
+fn self_signed() -> io::Result<Arc<CertifiedKey>> {
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]);
+    let made = made.map_err(io::Error::other)?;
+    let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    let pair = CertifiedKey::from_der(vec![made.cert.into()], key.into(), &provider());
+    Ok(Arc::new(pair.map_err(io::Error::other)?))
+}
+
 fn for_clients(
-    cert: &Pem,
-    key: &Pem,
+    pair: Arc<CertifiedKey>,
     trust: Option<&Pem>,
     demand: ClientCertificate,
+    protocol: Option<&[u8]>,
 ) -> io::Result<ServerConfig> {
-    let pair = cert.with_key(key)?;
     let verifier = match trust.map(Pem::roots).transpose()? {
         None => Ok(WebPkiClientVerifier::no_client_auth()),
         Some(roots) if demand == ClientCertificate::Optional => {
@@ -148,9 +194,11 @@ fn for_clients(
         }
         Some(roots) => WebPkiClientVerifier::builder_with_provider(roots, provider()).build(),
     };
-    Ok(ServerConfig::builder_with_provider(provider())
+    let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .with_client_cert_verifier(verifier.map_err(io::Error::other)?)
-        .with_cert_resolver(files::resolver(pair)))
+        .with_cert_resolver(files::resolver(pair));
+    config.alpn_protocols.extend(protocol.map(Vec::from));
+    Ok(config)
 }

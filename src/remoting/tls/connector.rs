@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 use super::files::{self, Pem, Watched};
 use super::identity::Identity;
 use super::{Socket, provider};
-use crate::config::{PeerMode, TlsConfig};
+use crate::config::{PeerMode, TlsConfig, TlsMode};
 
 #[derive(Clone)]
 pub struct Connector(Role);
@@ -51,6 +51,14 @@ impl Connector {
         Self::client(files::paths(&paths)?).await.map(Some)
     }
 
+    /// How a broker reaches another's port for clients, which it takes to be set up like its own.
+    pub async fn for_other_brokers(config: &TlsConfig) -> io::Result<Option<Self>> {
+        match config.mode == TlsMode::Disabled && config.peer_mode < PeerMode::Preferred {
+            true => Ok(None),
+            false => Self::for_registration(config).await,
+        }
+    }
+
     pub(super) fn node(identity: Identity) -> Self {
         Self(Role::Node(identity))
     }
@@ -86,7 +94,7 @@ impl Connector {
 
     /// The caller bounds the time. A server that rejects our certificate may say so only at the
     /// first read.
-    pub(in crate::remoting) async fn connect(&self, addr: &str) -> io::Result<Socket> {
+    pub async fn connect(&self, addr: &str) -> io::Result<Socket> {
         let (config, name) = self.expecting(addr)?;
         let socket = TcpStream::connect(addr).await?;
         socket.set_nodelay(true)?;

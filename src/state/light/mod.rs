@@ -9,11 +9,11 @@ mod read;
 
 use bytes::{Buf, BufMut};
 use imbl::OrdMap;
+use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::append::Records;
 use super::apply::Effects;
-use super::dedup::Fingerprint;
 use crate::protocol::message::{names, properties, record};
 use crate::store::queue::{QueueKey, Slot};
 
@@ -26,13 +26,15 @@ pub const CELLS: QueueKey = QueueKey {
 };
 const LINK_BYTES: usize = 6;
 
-/// A hash of the name, so a queue can be waited on, locked and committed to before it exists.
+/// A hash of the name, so a queue can be waited on, locked and committed to before it exists. It is a
+/// strong one because whoever could make two names collide would read another's queue.
 pub fn key_of(topic: &str) -> Option<QueueKey> {
     names::is_light_queue(topic).then(|| {
-        let hash = Fingerprint::new(LIGHT_BIT).and(topic.as_bytes()).0;
+        let hash = digest(&SHA256, topic.as_bytes());
+        let mut hash = hash.as_ref();
         QueueKey {
-            topic_id: (hash >> 64) as u64 | LIGHT_BIT,
-            queue_id: hash as u32,
+            topic_id: hash.get_u64() | LIGHT_BIT,
+            queue_id: hash.get_u32(),
         }
     })
 }

@@ -1,6 +1,7 @@
 //! The bytes that are stored.
 
 use super::*;
+use crate::state::leases::{Borrow, Fate, Fresh, Order, Receipt, RequestMode, Source, Want};
 
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
@@ -142,6 +143,51 @@ async fn stored_encodings_are_fixed() {
         hex(&codec::encode(&kinds)),
         "0a0b000c0b01014e0e0c000c05010d01050e05011010014e014e0102030100010f014e014e010203010001110012014e014e0100010413014e00010914014e014e01"
     );
+    let source = || Source {
+        group: name(),
+        topic: name(),
+    };
+    let want = |fresh| Want {
+        queue_id: 1,
+        start: 0,
+        floor: 0,
+        fresh,
+    };
+    let matching = Fresh::Matching {
+        among: 4..6,
+        offsets: vec![5],
+    };
+    let borrow = Borrow {
+        source: source(),
+        topic_id: 0,
+        queues: vec![want(Fresh::None), want(matching), want(Fresh::All)],
+        most: 2,
+        order: Order::Fifo { attempt: Some(3) },
+        now_millis: 4,
+        stamp: 5,
+        until_millis: 6,
+    };
+    let settle = |fate| Operation::Settle {
+        source: source(),
+        receipts: vec![Receipt {
+            queue_id: 1,
+            offset: 0,
+            stamp: 5,
+        }],
+        fate,
+    };
+    let leases = [
+        settle(Fate::End),
+        Operation::Borrow(borrow.into()),
+        settle(Fate::Renew { until_millis: 7 }),
+        settle(Fate::Hide {
+            until_millis: 8,
+            counts: true,
+        }),
+        Operation::SetRequestMode(source(), RequestMode::Pull),
+        Operation::SetRequestMode(source(), RequestMode::Pop { shared_with: 2 }),
+    ];
+    assert_eq!(hex(&codec::encode(&leases)), "17014e014e0101000a0016014e014e00030100000001000002040601050100000102010103080a0c17014e014e0101000a020e17014e014e0101000a01100118014e014e0018014e014e0102");
     let noted = "REAL_TOPIC\u{1}N\u{2}REAL_QID\u{1}0\u{2}INNER_MULTI_DISPATCH\u{1}%LMQ%a";
     let records = with_properties(&send("N", 0, &["m"]), noted);
 
@@ -164,6 +210,16 @@ async fn stored_encodings_are_fixed() {
         operation,
         records: records.clone(),
     }));
+    let (group, topic, offsets) = (name(), name(), vec![(queue, 0)]);
+    writes.push(
+        Operation::ResetOffsets {
+            group,
+            topic,
+            offsets,
+        }
+        .into(),
+    );
+    writes.extend(leases.map(Write::from));
     commit(&machine, 7, &writes).await;
     let image = machine.view().clone().into_anchor();
     assert_eq!(

@@ -5,6 +5,7 @@ pub mod certs;
 pub mod command;
 pub mod files;
 pub mod group;
+pub mod grpc;
 pub mod load;
 pub mod pair;
 pub mod record;

@@ -149,3 +149,12 @@ pub fn lock(client: &str, queues: &[u32]) -> Request {
     let body = json!({"consumerGroup": "G", "clientId": client, "mqSet": queues});
     Request::new(41, json!({})).body(body.to_string())
 }
+
+/// From all queues of `T`. It is answered at once, and its leases outlast the test.
+pub fn pop() -> Request {
+    let fields = json!({
+        "consumerGroup": "G", "topic": "T", "queueId": -1, "maxMsgNums": 32,
+        "invisibleTime": 3_600_000, "pollTime": 0, "bornTime": BORN_AT, "initMode": 0,
+    });
+    Request::new(200_050, fields)
+}

@@ -50,7 +50,7 @@ fn fate(answer: Answer) -> Fate {
             offset: place.queue_offset,
             position: place.position.0,
         }),
-        Some(Ok(Ok(Done::Changed | Done::Locked(_)))) => {
+        Some(Ok(Ok(Done::Changed | Done::Locked(_) | Done::Lent(_) | Done::Settled(_)))) => {
             panic!("a send was answered with no place")
         }
         Some(Ok(Err(_)) | Err(WriteError::Busy(_) | WriteError::Unavailable(_))) => Fate::Refused,
