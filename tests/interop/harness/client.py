@@ -18,6 +18,11 @@ REASON_PREFIX = "FAILED: "
 _running: set[subprocess.Popen[str]] = set()
 
 
+def environment(home: Path) -> dict[str, str]:
+    """Clients log under HOME, and let variables such as NAMESRV_ADDR override their settings."""
+    return {"PATH": os.environ["PATH"], "HOME": str(home), "LC_ALL": "C.UTF-8"}
+
+
 def abort() -> None:
     """Kills the programs that other threads are running, which ends their calls to `run`."""
     for process in _running.copy():
@@ -38,8 +43,7 @@ def run(
         subprocess.Popen(
             command,
             cwd=home,
-            # Clients let variables such as NAMESRV_ADDR override their settings.
-            env={"PATH": os.environ["PATH"], "HOME": str(home), "LC_ALL": "C.UTF-8"},
+            env=environment(home),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

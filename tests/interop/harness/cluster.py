@@ -5,6 +5,7 @@ The ports are fixed, so call `sandbox.leave_host_network` first. Clusters that r
 same time each need a `slot` of their own, which shifts every port.
 """
 
+import json
 import re
 import shutil
 import subprocess
@@ -21,6 +22,7 @@ NAMESRV_PORT = 9876
 BROKER_PORTS = (30911, 30921, 30931)
 RAFT_PORTS = (20911, 20921, 20931)
 PORTS_PER_SLOT = 100
+GRPC_PORT_OFFSET = 5
 
 NAMESRV = f"127.0.0.1:{NAMESRV_PORT}"
 BROKER_NAME = "broker-a"
@@ -36,6 +38,7 @@ class Server:
         self, system: System, role: Role, home: Path, port: int, settings: Mapping[str, object]
     ) -> None:
         self.port = port
+        self.grpc_port = port + GRPC_PORT_OFFSET
         self.home = home
         home.mkdir(parents=True)
         config = home / f"{role}.conf"
@@ -68,6 +71,7 @@ class Cluster:
         slot: int = 0,
         nodes: int = 3,
         beside: "Cluster | None" = None,
+        grpc: bool = False,
     ) -> None:
         """A group `beside` another uses that one's name server, and has a name of its own."""
         shift = slot * PORTS_PER_SLOT
@@ -80,6 +84,7 @@ class Cluster:
         self._has_namesrv = beside is None
         self._servers: list[Server] = []
         self._home = home
+        self._grpc = grpc
         self._ports = [port + shift for port in BROKER_PORTS[: nodes if system.replicated else 1]]
 
     def start(self) -> None:
@@ -143,6 +148,10 @@ class Cluster:
         remoting.call(self.leader().port, remoting.CREATE_TOPIC, **header)
         await_route(topic, self.namesrv_port)
 
+    def put_group(self, name: str, config: Mapping[str, object]) -> None:
+        body = json.dumps({"groupName": name, **config}).encode()
+        remoting.call(self.leader().port, remoting.PUT_GROUP, body)
+
     def warm_up(self) -> None:
         """A JVM broker's first send can outlast Go's fixed 3 s, whose retry then makes a copy."""
         self.create_topic("warm-up", 1)
@@ -171,6 +180,15 @@ class Cluster:
         port = self.leader().port
         replies = (
             remoting.call(port, remoting.MAX_OFFSET, topic=topic, queueId=queue)
+            for queue in range(queues)
+        )
+        return [int(reply.fields["offset"]) for reply in replies]
+
+    def group_offsets(self, consumer_group: str, topic: str, queues: int) -> list[int]:
+        port = self.leader().port
+        fields = {"consumerGroup": consumer_group, "topic": topic}
+        replies = (
+            remoting.call(port, remoting.QUERY_GROUP_OFFSET, queueId=queue, **fields)
             for queue in range(queues)
         )
         return [int(reply.fields["offset"]) for reply in replies]
@@ -211,6 +229,7 @@ class Cluster:
         role = {"brokerRole": "SLAVE" if index else "SYNC_MASTER", "brokerId": index}
         return {
             **(role if self.system.classic else {}),
+            **({"grpcPort": self._ports[index] + GRPC_PORT_OFFSET} if self._grpc else {}),
             "brokerClusterName": "DefaultCluster",
             "brokerName": self._name,
             "brokerIP1": "127.0.0.1",
@@ -228,8 +247,8 @@ class Cluster:
 
 
 @contextmanager
-def running(system: System, home: Path) -> Iterator[Cluster]:
-    cluster = Cluster(system, home)
+def running(system: System, home: Path, slot: int = 0, grpc: bool = False) -> Iterator[Cluster]:
+    cluster = Cluster(system, home, slot, grpc=grpc)
     try:
         cluster.start()
         yield cluster

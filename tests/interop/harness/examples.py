@@ -45,16 +45,16 @@ def _read(source: Path, class_path: str) -> Example:
     if len(pages) != 1:
         raise Failure(f"{len(pages)} pages link to {source.name}; one should")
     page = pages[0]
-    for snippet in _blocks(page, "java"):
+    for snippet in blocks(page, "java"):
         if " ".join(snippet.split()) not in _words(source):
             raise Failure(f"{page.name} quotes code that {source.name} lacks:\n{snippet}")
-    outputs = _blocks(page, "text")
+    outputs = blocks(page, "text")
     if len(outputs) != 1:
         raise Failure(f"{page.name} should show the output of {source.name} in one text block")
     return Example(page.stem, source.stem, class_path, outputs[0])
 
 
-def _blocks(page: Path, language: str) -> list[str]:
+def blocks(page: Path, language: str) -> list[str]:
     return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
 
 

@@ -18,6 +18,7 @@ MAX_OFFSET = 30
 ROUTE = 105
 CLUSTER_INFO = 106
 PUT_GROUP = 200
+SET_REQUEST_MODE = 401
 RESET_OFFSET = 222
 
 # From this version on, a name server answers route requests in standard JSON.

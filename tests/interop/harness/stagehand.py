@@ -84,16 +84,20 @@ class Stagehand:
             case ["await-route", name]:
                 cluster.await_route(name)
             case ["await-committed", consumer_group, offset]:
+                everywhere = [int(offset)] * QUEUES
                 wait_for(
                     f"{consumer_group} to commit offset {offset} in every queue",
-                    lambda: self._committed(topic, consumer_group) == {offset},
+                    lambda: self._group.group_offsets(consumer_group, topic, QUEUES) == everywhere,
                 )
             case ["put-topic", name, queues, *fields]:
                 self._group.create_topic(name, int(queues), fields=_pairs(fields))
             case ["put-group", name, *fields]:
                 config = {key: json.loads(value) for key, value in _pairs(fields).items()}
-                body = json.dumps({"groupName": name, **config}).encode()
-                remoting.call(self._group.leader().port, remoting.PUT_GROUP, body)
+                self._group.put_group(name, config)
+            case ["pop-mode", consumer_group]:
+                mode = {"topic": topic, "consumerGroup": consumer_group, "mode": "POP"}
+                port = self._group.leader().port
+                remoting.call(port, remoting.SET_REQUEST_MODE, json.dumps(mode).encode())
             case ["reset-offset", consumer_group, millis]:
                 fields_of_reset = {"group": consumer_group, "timestamp": millis, "isForce": "true"}
                 port = self._group.leader().port
@@ -121,19 +125,6 @@ class Stagehand:
                 self._down = None
             case _:
                 raise Failure(f"unexpected request {request}")
-
-    def _committed(self, topic: str, consumer_group: str) -> set[str]:
-        port = self._group.leader().port
-        return {
-            remoting.call(
-                port,
-                remoting.QUERY_GROUP_OFFSET,
-                consumerGroup=consumer_group,
-                topic=topic,
-                queueId=queue,
-            ).fields["offset"]
-            for queue in range(QUEUES)
-        }
 
     def _found_everywhere(self, topic: str, key: str, bodies: list[str]) -> bool:
         replies = [

@@ -86,6 +86,7 @@ final class AdminTour {
             var listed = api.getAllSubscriptionGroup(leader, 15_000).getSubscriptionGroupTable();
             Check.equal("the groups' retries", List.of(16, 3),
                 List.of(listed.get(group + "-a").getRetryMaxTimes(), listed.get(group + "-b").getRetryMaxTimes()));
+            mqadmin.run("setConsumeMode -m POP -t " + stage.topic + " -g " + group + "-a" + IN_CLUSTER).prints("success");
         }
     }
 
@@ -154,7 +155,6 @@ final class AdminTour {
             "deleteAclConfig -a someone" + at,
             "updateGlobalWhiteAddr -g 127.0.0.2" + at,
             "clusterAclConfigVersion" + at,
-            "setConsumeMode -m POP -t " + stage.topic + " -g " + stage.group + at,
             "exportPopRecord" + at,
             "updateStaticTopic -qn 4 -t " + stage.topic + "-static" + IN_CLUSTER,
             "addBroker -c " + leader + " -b broker.conf",

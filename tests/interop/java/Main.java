@@ -95,6 +95,9 @@ final class Main {
             all.add(firstKind, new Scenario(KINDS, "recall", Recall::run));
             all.add(new Scenario(RESTRICTED, "no-recall", Recall::switchedOff));
         }
+        if (Popping.isInClient()) {
+            all.add(0, new Scenario(BASICS, "pop", Popping::run));
+        }
         if (Signatures.usersAreInClient()) {
             all.add(new Scenario(ACCESS, "users", Signatures::users));
         }

@@ -1,0 +1,1 @@
+"""Builds the released gRPC clients, and works them from Python."""
