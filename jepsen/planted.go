@@ -20,18 +20,19 @@ const (
 
 // bug is one that the cargo feature planted-bugs can switch on.
 type bug struct {
-	name, faults string
+	name, faults, workloads string
 	// caughtAs lists the anomalies that point at this bug and not just at any.
 	caughtAs []history.Class
 }
 
 var bugs = []bug{
 	// Nodes that notice the loss refuse to serve, which leaves the messages unseen.
-	{"skip-sync", "power-loss-all", []history.Class{check.LostWrite, check.Unseen}},
-	{"early-ack", "isolate-leader", []history.Class{check.LostWrite}},
-	{"uncommitted-read", "isolate-leader", []history.Class{check.DirtyRead}},
-	{"forget-vote", "isolated-restart", []history.Class{check.TermRegression, check.TwoLeaders}},
-	{"ignore-checksum", "bit-rot", []history.Class{check.Damage}},
+	{"skip-sync", "power-loss-all", "queue", []history.Class{check.LostWrite, check.Unseen}},
+	{"early-ack", "isolate-leader", "queue", []history.Class{check.LostWrite}},
+	{"uncommitted-read", "isolate-leader", "queue", []history.Class{check.DirtyRead}},
+	{"forget-vote", "isolated-restart", "queue", []history.Class{check.TermRegression, check.TwoLeaders}},
+	{"ignore-checksum", "bit-rot", "queue", []history.Class{check.Damage}},
+	{"unlogged-ack", "isolate-leader", "pop", []history.Class{check.Returned}},
 }
 
 func bugNames() (names []string) {
@@ -48,8 +49,8 @@ func catchPlantedBugs(ctx context.Context, o options, results *tally) (err error
 			return err
 		}
 	}
-	o.seconds, o.workloads, o.retention, o.requireAll = 1, []string{"queue"}, 0, true
-	var faults []string
+	o.seconds, o.retention, o.requireAll = 1, 0, true
+	var faults, workloads []string
 	for _, b := range bugs {
 		if o.planted != "all" && o.planted != b.name {
 			continue
@@ -57,11 +58,12 @@ func catchPlantedBugs(ctx context.Context, o options, results *tally) (err error
 		if !slices.Contains(faults, b.faults) {
 			faults = append(faults, b.faults)
 		}
+		workloads = append(workloads, b.workloads)
 		if err := b.hunt(ctx, o, results); err != nil {
 			return err
 		}
 	}
-	verdicts, folder, err := bug{faults: strings.Join(faults, ",")}.run(ctx, o)
+	verdicts, folder, err := bug{faults: strings.Join(faults, ","), workloads: strings.Join(workloads, ",")}.run(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -100,7 +102,7 @@ func (b bug) run(ctx context.Context, o options) (verdicts []check.Verdict, fold
 	if o.faults, err = faultsNamed(b.faults); err != nil {
 		return nil, "", err
 	}
-	o.faultsNamed = true
+	o.faultsNamed, o.workloads = true, strings.Split(b.workloads, ",")
 	r, err := newRun(o, strings.TrimSuffix("planted-"+b.name, "-"))
 	if err != nil {
 		return nil, "", err

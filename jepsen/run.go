@@ -195,6 +195,7 @@ func (r *run) expectations() check.Expectations {
 	return check.Expectations{
 		Setup: r.setup, Nodes: r.nodes, Retention: r.retention,
 		Least: least, LeastEvents: r.leastEvents(), GivingUpTime: workload.GivingUpTime,
+		MaxLeases: workload.MaxLeases, LongestLease: workload.LongestLease,
 	}
 }
 
@@ -209,6 +210,10 @@ func (r *run) leastEvents() map[check.Event]int {
 		"locks":   {check.Grants: common, check.Unlocks: rare, check.Lapses: rare / 2},
 		"retries": {check.Retries: common, check.DeadLetters: common},
 		"delays":  {check.Deliveries: common, check.Recalls: rare, check.LongDeliveries: pastRetention},
+		"pop": {
+			check.Leased: 5 * common, check.LeasedInOrder: common, check.LeasedAgain: common,
+			check.Extensions: common, check.Acks: common, check.Exhausted: rare,
+		},
 		"transactions": {
 			check.Commits: common, check.Rollbacks: common, check.SecondDecisions: common,
 			check.CheckBacks: common, check.Abandonments: rare, check.LongCommits: pastRetention,

@@ -44,6 +44,10 @@ const (
 	ExtraCopy          history.Class = "extra-copy"
 	WrongOrigin        history.Class = "wrong-origin"
 	TwoEndings         history.Class = "two-endings"
+	WrongAttempt       history.Class = "wrong-attempt"
+	FIFOOrder          history.Class = "fifo-order"
+	// Returned is the delivery of a message that was acknowledged by its consumer, or is a dead letter.
+	Returned history.Class = "returned"
 	// RevokedRead is the delivery of a message that was recalled, or not committed.
 	RevokedRead history.Class = "revoked-read"
 	// Forgotten is a timer or a transaction that the broker lost while it waited.
@@ -66,6 +70,9 @@ type Expectations struct {
 	LeastEvents map[Event]int
 	// GivingUpTime is the least time from a transaction's first check-back until it is abandoned.
 	GivingUpTime time.Duration
+	// MaxLeases is how often a message is leased before it is a dead letter, and LongestLease for how long at most.
+	MaxLeases    int
+	LongestLease time.Duration
 }
 
 // Anomaly is all that a checker found of one class.
@@ -121,6 +128,7 @@ func All(h *history.History, expected Expectations) []Verdict {
 		retries(messages),
 		delays(messages, expected),
 		transactions(messages, expected),
+		leases(messages, expected),
 		deliveries(messages),
 		incidents(h, "liveness", history.Stuck),
 		incidents(h, "crashes", history.Crash),

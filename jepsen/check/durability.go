@@ -135,15 +135,9 @@ func checkExpiry(l *ledger, retention time.Duration, verdict *Verdict) {
 				continue
 			}
 			// It was stored after its send began and removed before this poll ended.
-			age, allowance := op.Completed-send.Invoked, clockTolerance
-			for _, fault := range skewed {
-				if fault.Start < op.Completed && send.Invoked < fault.Recovered {
-					allowance += fault.ClockSkew
-				}
-			}
-			if retention == 0 || age+allowance < retention {
+			if !skewed.mayHaveExpired(send, op, retention) {
 				verdict.add(EarlyExpiry, "%s says that message %d at %v is gone, at an age of %.1f s",
-					cite(op), seen.id, at, age.Seconds())
+					cite(op), seen.id, at, (op.Completed - send.Invoked).Seconds())
 			}
 		}
 	}

@@ -33,6 +33,13 @@ const (
 	CheckBacks      Event = "check-backs"
 	Abandonments    Event = "abandoned"
 
+	Leased        Event = "leases"
+	LeasedInOrder Event = "of them FIFO"
+	LeasedAgain   Event = "redeliveries"
+	Extensions    Event = "changes of invisible time"
+	Acks          Event = "acks"
+	Exhausted     Event = "out of attempts"
+
 	Losses Event = "acknowledged messages lost as allowed"
 
 	// Unread counts missing messages that are excused, because nobody read some offset in time.
@@ -100,6 +107,17 @@ func (c clocks) early(cause *history.Op, due time.Duration, seen *history.Op) (t
 		}
 	}
 	return (due - seen.Completed).Round(time.Millisecond), seen.Completed+allowance < due
+}
+
+// mayHaveExpired is whether a message can have been old enough for retention when op ended.
+func (c clocks) mayHaveExpired(send, op *history.Op, retention time.Duration) bool {
+	age := op.Completed - send.Invoked + clockTolerance
+	for _, fault := range c {
+		if fault.Start < op.Completed && send.Invoked < fault.Recovered {
+			age += fault.ClockSkew
+		}
+	}
+	return retention > 0 && age >= retention
 }
 
 // earliest is the soonest that an operation's delay can end.

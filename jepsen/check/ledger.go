@@ -86,6 +86,11 @@ func (l *ledger) eachSighting(visit func(sighting)) {
 				visit(sighting{place{op.Key, message.Offset}, message.ID, op, message.Copy})
 			}
 		}
+		for _, lease := range leasesFrom(op) {
+			if !lease.Damaged {
+				visit(sighting{place{lease.Queue, lease.Offset}, lease.ID, op, nil})
+			}
+		}
 	}
 }
 
@@ -94,4 +99,11 @@ func messagesOf(op *history.Op) []history.Message {
 		return nil
 	}
 	return op.Batch.Messages
+}
+
+func leasesFrom(op *history.Op) []*history.Lease {
+	if op.Outcome != history.OK || op.Kind != history.Pop {
+		return nil
+	}
+	return op.Leases
 }

@@ -16,6 +16,11 @@ func integrity(l *ledger) Verdict {
 				verdict.add(Damage, "%s returned a damaged or misplaced message at %v", cite(op), place{op.Key, message.Offset})
 			}
 		}
+		for _, lease := range leasesFrom(op) {
+			if lease.Damaged {
+				verdict.add(Damage, "%s returned a damaged or misplaced message at %v", cite(op), place{lease.Queue, lease.Offset})
+			}
+		}
 	}
 	sightings, copies := 0, map[place]bool{}
 	l.eachSighting(func(seen sighting) {

@@ -37,9 +37,9 @@ func retries(l *ledger) Verdict {
 	for _, ops := range causes {
 		slices.SortFunc(ops, func(a, b *history.Op) int { return cmp.Compare(earliest(a), earliest(b)) })
 	}
-	found, clocks := map[generation]int{}, clocksOf(l.History)
+	found, clocks, popped := map[generation]int{}, clocksOf(l.History), poppedTopics(l.History)
 	for _, seen := range l.copies {
-		if seen.queue == abandonedQueue {
+		if seen.queue == abandonedQueue || popped[deadLetterGroup(seen.queue)] {
 			continue
 		}
 		key := generation{seen.id, seen.copy.Reconsumed, seen.queue}

@@ -12,6 +12,8 @@ const (
 	nodeCount    = 2
 	retention    = time.Minute
 	givingUpTime = 2 * time.Second
+	maxLeases    = 2
+	leaseTime    = time.Second
 )
 
 // story builds a history in which each operation ends before the next begins, unless a test
@@ -87,6 +89,7 @@ func (s *story) anomalies(least map[history.Kind]int) (found []Anomaly) {
 	s.Stopped = s.now
 	expected := Expectations{
 		Setup: s.setup, Nodes: nodeCount, Retention: retention, Least: least, LeastEvents: s.leastEvents, GivingUpTime: givingUpTime,
+		MaxLeases: maxLeases, LongestLease: leaseTime,
 	}
 	for _, verdict := range All(&s.History, expected) {
 		found = append(found, verdict.Anomalies...)

@@ -52,6 +52,10 @@ func value(op *Op, answered bool) string {
 		return fmt.Sprintf("{:queue %s, :id %d, :delay-ms %d}", key, op.ID, op.Delay.Milliseconds())
 	case op.Kind == SendBack:
 		return fmt.Sprintf("{:queue %s, :id %d, :delay-ms %d, :reconsumed %d}", key, op.ID, op.Delay.Milliseconds(), op.Value)
+	case op.Kind == Pop, op.Kind == Extend:
+		return fmt.Sprintf("{:group %s, :invisible-ms %d, :leases [%s]}", key, op.Delay.Milliseconds(), leases(op.Leases))
+	case op.Kind == Ack:
+		return fmt.Sprintf("{:group %s, :leases [%s]}", key, leases(op.Leases))
 	case op.Kind == Recall, op.Kind == Commit, op.Kind == Rollback, op.Kind == Ask:
 		return fmt.Sprintf("{:id %d}", op.ID)
 	case op.Kind == Observe && answered:
@@ -65,6 +69,15 @@ func value(op *Op, answered bool) string {
 	default:
 		return fmt.Sprintf("[%s nil]", key)
 	}
+}
+
+// leases lists each as [queue offset id attempt].
+func leases(all []*Lease) string {
+	items := make([]string, len(all))
+	for i, lease := range all {
+		items[i] = fmt.Sprintf("[%s %d %d %d]", quote(lease.Queue), lease.Offset, lease.ID, lease.Attempt)
+	}
+	return strings.Join(items, " ")
 }
 
 // pairs lists messages as [offset id], and copies as [offset id reconsume-count].

@@ -41,6 +41,11 @@ const (
 	Rollback Kind = "rollback"
 	Ask      Kind = "check-back" // A broker asked a producer about a transaction.
 	SendBack Kind = "send-back"  // Key is the queue that is to get the copy.
+
+	// Key is the name of both the topic and the group.
+	Pop    Kind = "pop"
+	Ack    Kind = "ack"
+	Extend Kind = "change-invisible"
 )
 
 const (
@@ -69,17 +74,21 @@ type Op struct {
 	Keyed bool
 	// Closed marks a recall or a decision that failed because the message no longer waits.
 	Closed bool
+	// Ordered marks a pop by a FIFO group, and Full one that got as many messages as it asked for.
+	Ordered, Full bool
 	// Value is a register's value, the offset that a send got, where a poll began, or the
 	// reconsume count that a send-back's copy is to have.
 	Value int64
 	// Position is the physical offset that a send got.
 	Position int64
-	// Delay is the least time until a delivery or a check-back, or for which a lock lasts.
+	// Delay is the least time until a delivery or a check-back, or for which a lock or a lease lasts.
 	Delay time.Duration
 	// Due is set if the delay was given as an instant, which was fixed just before the invocation.
 	Due time.Duration
 
-	Batch   *Batch
+	Batch *Batch
+	// Leases are what a pop got, or what an ack or a change of invisible time is for.
+	Leases  []*Lease
 	Members []int64
 	Status  *Status
 }
@@ -98,6 +107,14 @@ type Message struct {
 	Damaged bool
 	// Copy is set in the topics for retries, dead letters and abandoned transactions.
 	Copy *Copy
+}
+
+// Lease is one delivery by a pop. It stays the same lease when its handle changes.
+type Lease struct {
+	Message
+	Queue string
+	// Attempt counts from 0.
+	Attempt int64
 }
 
 // Copy is what the broker wrote on a message that it copied.

@@ -38,6 +38,10 @@ const (
 	GetTopicConfig   = 351
 	GetGroupConfig   = 352
 	Recall           = 370
+	Pop              = 200050
+	Ack              = 200051
+	ChangeInvisible  = 200053
+	BatchAck         = 200151
 )
 
 // Response codes.
@@ -54,6 +58,9 @@ const (
 	NoOffset         = 22
 	NoSuchGroup      = 26
 	InvalidParameter = 29
+	StaleHandle      = 208
+	PollingFull      = 209
+	PollingTimeout   = 210
 	IllegalOperation = 604
 )
 

@@ -17,7 +17,7 @@ const callTimeout = 3 * time.Second
 // time-out or a broken connection, the outcome is unknown.
 var refusals = []int{
 	wire.Busy, wire.IllegalMessage, wire.Unavailable, wire.NoPermission, wire.NoSuchTopic, wire.InvalidParameter,
-	wire.IllegalOperation,
+	wire.PollingFull, wire.IllegalOperation,
 }
 
 // client is one process of the history, talking to one node.
@@ -51,10 +51,10 @@ func (c *client) change(op *history.Op, request wire.Command, read func(wire.Com
 	return c.process.Do(op, func() {
 		response, err := c.wire.Demand(request, c.timeout)
 		switch {
-		case err == nil:
+		case err == nil, response.Code == wire.PollingTimeout:
 			op.Outcome = history.OK
 			read(response)
-		case err == wire.ErrNotSent || slices.Contains(refusals, response.Code):
+		case err == wire.ErrNotSent || slices.Contains(refusals, response.Code) || isStale(request, response):
 			op.Outcome, op.Error, op.Closed = history.Failed, err.Error(), response.Code == wire.IllegalOperation
 		default:
 			op.Outcome, op.Error = history.Unknown, err.Error()

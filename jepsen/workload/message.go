@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 
 	"keelmq/jepsen/history"
 	"keelmq/jepsen/wire"
@@ -83,7 +84,7 @@ func received(from queue, record wire.Record) history.Message {
 		Sum:     crc32.ChecksumIEEE(record.Raw),
 		Damaged: !intact || !record.Intact || from != queue{record.Topic, record.QueueID},
 	}
-	if from == retryQueue || from == deadLetterQueue || from == abandonedQueue {
+	if from == retryQueue || strings.HasPrefix(from.topic, "%DLQ%") || from == abandonedQueue {
 		message.Copy = &history.Copy{
 			Position:       record.Position,
 			Reconsumed:     record.Reconsumed,

@@ -165,6 +165,9 @@ func (w *Workloads) Drain(ctx context.Context, through int) {
 		}
 		ends[to] = op.Value + 1
 	}
+	if w.has("pop") {
+		w.popOnceMore()
+	}
 	for _, from := range w.watched {
 		end, err := writer.awaitEnd(ctx, from)
 		if err != nil {

@@ -75,6 +75,9 @@ func (w *Workloads) settledUpTo(end time.Duration) bool {
 func (w *Workloads) AwaitDue(ctx context.Context) {
 	end := w.recorder.MarkStop()
 	w.persist(ctx, func() bool { return w.settledUpTo(end) })
+	if w.has("pop") {
+		w.awaitPopped(ctx)
+	}
 }
 
 // watch calls receive once for each offset of a queue, whichever replica serves it first.

@@ -25,7 +25,7 @@ const (
 
 var (
 	// Strict lists the workloads that use the suite's own client.
-	Strict = []string{"queue", "groups", "register", "dedup", "locks", "retries", "delays", "transactions"}
+	Strict = []string{"queue", "groups", "register", "dedup", "locks", "retries", "delays", "transactions", "pop"}
 	Names  = append(Strict, "stock")
 )
 
@@ -107,6 +107,7 @@ func (w *Workloads) Start(ctx context.Context) error {
 	for _, request := range []wire.Command{
 		putTopic(strictTopic, 0), putTopic(stockTopic, 0), putTopic(delayedQueue.topic, 0), putTopic(committedQueue.topic, 0),
 		putDedupTopic(), putGroup(readerGroup, 0), putGroup(retryGroup, maxRetries),
+		putTopic(popTopic, 0), putGroup(popTopic, MaxLeases-1), putTopic(fifoTopic, 0), putGroup(fifoTopic, MaxLeases-1),
 	} {
 		var err error
 		if !w.persist(ctx, func() bool { _, err = admin.Demand(request, callTimeout); return err == nil }) {
@@ -139,6 +140,9 @@ func (w *Workloads) Start(ctx context.Context) error {
 	if w.has("delays") {
 		w.startDelays(ctx)
 	}
+	if w.has("pop") {
+		w.startPop(ctx)
+	}
 	if w.has("register") {
 		w.startRegisters(ctx)
 	}
@@ -148,7 +152,7 @@ func (w *Workloads) Start(ctx context.Context) error {
 	return nil
 }
 
-// Stop waits for the operations under way. The stock consumer and the watchers go on until Close.
+// Stop waits for the operations under way. The stock consumer, those that pop and the watchers go on until Close.
 func (w *Workloads) Stop() {
 	w.stop()
 	w.running.Wait()
