@@ -12,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from harness import client, cluster, remoting
 from harness.program import Program
@@ -65,19 +66,39 @@ class Events:
         return Seen(sum(start < at for at in self._failures), pause, self.works_since(calm))
 
 
-def observe(
-    case: Case, programs: list[Program], home: Path, queues: int, interval_millis: int
-) -> dict[tuple[str, str], Seen]:
+class Watchers(Protocol):
+    """Clients of one protocol, each of which keeps its events in a directory of its name."""
+
+    @property
+    def programs(self) -> list[Program]: ...
+
+    @property
+    def modes(self) -> tuple[str, ...]: ...
+
+    def running(self, group: cluster.Cluster, home: Path, /) -> AbstractContextManager[None]: ...
+
+
+@dataclass(frozen=True)
+class RemotingWatchers:
+    programs: list[Program]
+    interval_millis: int
+    modes: tuple[str, ...] = MODES
+
+    def running(self, _group: cluster.Cluster, home: Path) -> AbstractContextManager[None]:
+        return clients(self.programs, home, self.interval_millis)
+
+
+def observe(case: Case, watchers: Watchers, home: Path, queues: int) -> dict[tuple[str, str], Seen]:
     """By client and mode."""
-    with cluster.running(case.system, home) as group, case.surroundings(group):
+    with cluster.running(case.system, home, grpc=True) as group, case.surroundings(group):
         for topic in ("plain", "ordered", "fed"):
             group.create_topic(topic, queues, ordered=topic == "ordered")
 
         def read() -> dict[tuple[str, str], Events]:
             return {
                 (program.name, mode): Events(home / program.name / "events", mode, queues)
-                for program in programs
-                for mode in MODES
+                for program in watchers.programs
+                for mode in watchers.modes
             }
 
         def await_everyone(moment: float) -> None:
@@ -87,7 +108,7 @@ def observe(
                 RECOVERY_SECONDS,
             )
 
-        with feeding(queues), clients(programs, home, interval_millis):
+        with feeding(queues), watchers.running(group, home):
             await_everyone(0)
             # Lets the JVMs finish starting, whose pauses are not the fault's.
             time.sleep(2)
@@ -133,7 +154,7 @@ def feeding(queues: int) -> Iterator[None]:
     def send(queue: int) -> None:
         for port in cluster.BROKER_PORTS:
             with suppress(OSError):
-                remoting.call(port, remoting.SEND, b"gap", topic="fed", queueId=queue)
+                remoting.call(port, remoting.SEND, b"%d" % queue, topic="fed", queueId=queue)
                 return
 
     def feed() -> None:

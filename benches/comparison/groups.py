@@ -44,6 +44,7 @@ class Contender:
     title: str
     system: System
     nodes: int = 3
+    grpc: bool = False
 
     def with_settings(self, settings: Mapping[str, str]) -> "Contender":
         return replace(self, system=self.system.with_settings(settings))
@@ -77,7 +78,7 @@ class Group(Cluster):
     def __init__(
         self, contender: Contender, home: Path, slot: int = 0, beside: "Group | None" = None
     ) -> None:
-        super().__init__(contender.system, home, slot, contender.nodes, beside)
+        super().__init__(contender.system, home, slot, contender.nodes, beside, contender.grpc)
         self.key = contender.key
         self._controller = f"127.0.0.1:{self.namesrv_port + 2}"
 
@@ -98,6 +99,9 @@ class Group(Cluster):
 
     def pids(self) -> list[int]:
         return [broker.process.pid for broker in self.brokers]
+
+    def grpc_endpoint(self) -> str:
+        return f"127.0.0.1:{self.leader().grpc_port}"
 
     def freeze(self) -> None:
         for server in self._servers:

@@ -1,11 +1,11 @@
-"""The two load generators, `keelmq bench` and the stock Java producer, and their figures."""
+"""The load generators, `keelmq bench` and the stock Java clients, and their figures."""
 
 import json
 import queue
 import subprocess
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from comparison.gauges import Watch
 from comparison.groups import Group
@@ -49,6 +49,7 @@ def send_figures(report: Report, watch: Watch) -> Figures:
         **{f"{name}_ms": send["latency_ms"][name] for name in PERCENTILES},
         **watch.figures(window["start_unix"], window["end_unix"], send["messages"]),
         "failed": send["failed"],
+        "load_cpu_us": report["cpu"]["micros_per_message"],
     }
 
 
@@ -59,17 +60,18 @@ def java_command(class_path: str, home: Path, *options: str) -> list[str]:
     return tools.java_command(class_path, home, *memory, *options)
 
 
-class Stock:
-    """One JVM from the first load on, with a new producer for each."""
+class JavaLoad:
+    """One JVM from the first load on, with a new client for each."""
 
-    def __init__(self, class_path: str, home: Path) -> None:
+    def __init__(self, class_path: str, home: Path, main_class: str) -> None:
+        self._main_class = main_class
         self._class_path = class_path
         self._home = home
         self._orders: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[list[str]] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run)
 
-    def __enter__(self) -> "Stock":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_exception: object) -> None:
@@ -78,32 +80,21 @@ class Stock:
             client.abort()
             self._thread.join()
 
-    def load(
-        self, group: Group, warm_up: float, seconds: float, body_bytes: int = BODY_BYTES
-    ) -> Figures:
+    def order(self, group: Group, *words: object) -> tuple[Report, Figures]:
         if self._thread.ident is None:
             self._thread.start()
             self._reply()
         if not self._thread.is_alive():
-            raise Failure("the Java producer has exited")
-        topic = "stock"
-        group.create_topic(topic, QUEUES)
-        order = (group.namesrv, topic, body_bytes, QUEUES, IN_FLIGHT, warm_up, seconds)
+            raise Failure("the Java load has exited")
         with Watch(group.pids()) as watch:
-            self._orders.put(" ".join(map(str, order)))
+            self._orders.put(" ".join(map(str, words)))
             report = json.loads(self._reply())
-
-        def covered() -> bool:
-            ends = group.max_offsets(topic, QUEUES)
-            return all(end >= due for end, due in zip(ends, report["lengths"], strict=True))
-
-        wait_for("the queues' max offsets to cover every acknowledged message", covered)
-        return send_figures(report, watch)
+        return report, send_figures(report, watch)
 
     def _reply(self) -> str:
         kind, *words = self._replies.get()
         if kind == "failed":
-            raise Failure(f"the Java producer: {' '.join(words)}")
+            raise Failure(f"the Java load: {' '.join(words)}")
         return " ".join(words)
 
     def _run(self) -> None:
@@ -112,7 +103,27 @@ class Stock:
             return self._orders.get()
 
         try:
-            command = [*java_command(self._class_path, self._home), "Load"]
+            command = [*java_command(self._class_path, self._home), self._main_class]
             client.run(command, self._home, serve, LONGEST_RUN_SECONDS)
         except (Failure, OSError) as fault:
             self._replies.put(["failed", str(fault)])
+
+
+class Stock(JavaLoad):
+    def __init__(self, class_path: str, home: Path) -> None:
+        super().__init__(class_path, home, "Load")
+
+    def load(
+        self, group: Group, warm_up: float, seconds: float, body_bytes: int = BODY_BYTES
+    ) -> Figures:
+        topic = "stock"
+        group.create_topic(topic, QUEUES)
+        order = (group.namesrv, topic, body_bytes, QUEUES, IN_FLIGHT, warm_up, seconds)
+        report, figures = self.order(group, *order)
+
+        def covered() -> bool:
+            ends = group.max_offsets(topic, QUEUES)
+            return all(end >= due for end, due in zip(ends, report["lengths"], strict=True))
+
+        wait_for("the queues' max offsets to cover every acknowledged message", covered)
+        return figures

@@ -87,7 +87,6 @@ class Run:
             )
         figures = loads.send_figures(report, watch)
         figures["mb_per_s"] = report["send"]["bytes_per_second"] / 1e6
-        figures["load_cpu_us"] = report["cpu"]["micros_per_message"]
         figures["leader_changes"] = report["leader_changes"]
         if consumed := report["consume"]:
             if not consumed["messages"]:

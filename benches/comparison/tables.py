@@ -22,6 +22,7 @@ HEADINGS = {
     "consume_p99_ms": "To consumer: p99, ms",
     "replay_mb_per_s": "Replay, MB/s",
     "cpu_us": "CPU, µs a message",
+    "load_cpu_us": "The client's",
     "anon_mib": "Memory, MiB",
     "descriptors": "Descriptors",
     "smaller_share": "Smaller group's share",

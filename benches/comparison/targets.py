@@ -60,7 +60,7 @@ def best(*candidates: Series) -> Series:
 
 
 def targets(results: Results) -> list[Target]:
-    return [*_against_apache(results), *_alone(results), *_growth(results)]
+    return [*_against_apache(results), *_alone(results), *_growth(results), *_leases(results)]
 
 
 def _against_apache(results: Results) -> Iterator[Target]:
@@ -85,6 +85,11 @@ def _against_apache(results: Results) -> Iterator[Target]:
         cpu, rate = (versus(case, each, "apache-classic", "classic") for each in ("cpu_us", "rate"))
         yield Target(f"{load}, classic: CPU / RocketMQ classic's", cpu, "at most", 0.5)
         yield Target(f"{load}, classic: rate / RocketMQ classic's", rate, "above", 1)
+    for case, load in (("grpc-send", "gRPC sends"), ("grpc-pop", "gRPC POP with ack")):
+        yield Target(
+            f"{load}: rate / DLedger's with its proxy", versus(case, "rate"), "at least", 2
+        )
+        yield Target(f"{load}: CPU / DLedger's with its proxy", versus(case, "cpu_us"))
 
 
 def _alone(results: Results) -> Iterator[Target]:
@@ -134,3 +139,10 @@ def _growth(results: Results) -> Iterator[Target]:
     yield Target("Tenfold log / usual: descriptors", grown("log", "descriptors"), "at most", FLAT)
     rates = (results.series(case, "raft", "rate") for case in ("two-groups", "one-group"))
     yield Target("Two groups / one, on the same cores and disk: rate", ratio(*rates))
+
+
+def _leases(results: Results) -> Iterator[Target]:
+    for size in ("usual", "tenfold"):
+        many, few = (results.series(f"leases-{each}", "raft", "cpu_us") for each in (size, "few"))
+        name = f"An ack among the {size} leases / among few: CPU"
+        yield Target(name, ratio(many, few), "at most", FLAT)

@@ -1,20 +1,19 @@
 """The parts that every system runs, taking turns.
 
-An Apache group is started and warmed once, and is frozen outside its turns. keelmq needs no
-warming, so it gets an empty group for each part, which bounds the space that it takes.
+An Apache group lasts through them all. keelmq needs no warming, so it gets an empty group for
+each part, which bounds the space that it takes.
 """
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
-from comparison import gauges
-from comparison.groups import APACHE_KEYS, PATIENT_BROKER, Contender, Group
+from comparison import frozen, gauges
+from comparison.groups import APACHE_KEYS, Contender, Group
 from comparison.loads import IN_FLIGHT, Stock
 from comparison.results import Figures
 from comparison.run import Run
-from harness.waiting import Failure, wait_for
+from harness.waiting import Failure
 
 PARTS = ("idle", "stock", "bench", "single", "latency", "backlog")
 # For some seconds after gigabytes are deleted, a disk may stall. So keelmq takes the parts that
@@ -40,23 +39,24 @@ class Versus:
         peers = [each for each in contenders if each.key in APACHE_KEYS]
         ours = [each for each in contenders if each not in peers]
         with ExitStack() as stack:
-            standing: list[tuple[Group, int]] = []
+            standing: list[frozen.Frozen] = []
             for slot, peer in enumerate(peers, start=1):
                 with run.attempt(f"warming {peer.key}"):
-                    standing.append(stack.enter_context(self._warmed(peer, slot)))
+                    standing.append(stack.enter_context(frozen.warmed(run, peer, slot, self._warm)))
             if ours and "stock" in self._parts:
                 with run.attempt("warming the Java producer"), run.fresh(ours[0]) as group:
                     run.note("warming the Java producer")
                     self._warm_stock(group, self._warm_up_seconds / 5)
                 time.sleep(SETTLE_SECONDS)
             for repeat in run.repeats:
-                for group, leader_port in standing:
-                    with run.attempt(f"thawing {group.key}"), self._thawed(group, leader_port):
+                for each in standing:
+                    with run.attempt(f"thawing {each.group.key}"), each.turn() as group:
                         self._peer_turn(group, repeat)
                 for contender in ours:
                     self._our_turn(contender, repeat)
 
     def _peer_turn(self, group: Group, repeat: int) -> None:
+        self._warm_stock(group, REWARM_SECONDS)
         for part in self._parts:
             if part != "idle":
                 with self._run.attempt(f"{part}, {group.key}, repeat {repeat}"):
@@ -124,66 +124,23 @@ class Versus:
             raise Failure("the backlog is empty")
         return {"rate": messages / spent, "cpu_us": cpu / messages * 1e6, "failed": failed}
 
-    @contextmanager
-    def _warmed(self, peer: Contender, slot: int) -> Iterator[tuple[Group, int]]:
-        """A frozen group, and the port of the leader, whose JVM alone is warm as a leader."""
-        run = self._run
-        run.note(f"starting {peer.title}")
-        peer = peer.with_settings(PATIENT_BROKER | {"preferredLeaderId": "n0"})
-        with Group(peer, run.home(peer.key), slot).running() as group:
-            if "idle" in self._parts:
-                run.record("idle", peer.key, run.repeats[0], self._measure("idle", group, 0))
-            run.note(f"warming {peer.title}")
-            self._warm(group)
-            leader_port = group.leader().port
-            group.freeze()
-            yield group, leader_port
-
     def _warm(self, group: Group) -> None:
         """Every kind of request that will be measured, so that none makes the JVMs recompile."""
         run, seconds = self._run, self._warm_up_seconds
+        if "idle" in self._parts:
+            run.record("idle", group.key, run.repeats[0], self._measure("idle", group, 0))
         deadline = time.monotonic() + seconds
         self._warm_stock(group, seconds * 0.1, ramp_seconds=seconds * 0.3)
-        with self._forgiving():
+        with frozen.forgiving(run):
             small = WARM_UP_BODY_BYTES
             run.bench(group, topic="tailed", consumers=1, body_bytes=small, seconds=seconds / 8)
         if "backlog" in self._parts:
             self._fill_backlog(group)
             self._read_backlog(group, seconds / 20)
-        with self._forgiving():
+        with frozen.forgiving(run):
             run.bench(group, in_flight=1, seconds=seconds / 40)
         self._warm_stock(group, max(deadline - time.monotonic(), seconds / 10))
 
     def _warm_stock(self, group: Group, seconds: float, ramp_seconds: float = 1) -> None:
-        with self._forgiving():
+        with frozen.forgiving(self._run):
             self._stock.load(group, ramp_seconds, seconds, WARM_UP_BODY_BYTES)
-
-    @contextmanager
-    def _forgiving(self) -> Iterator[None]:
-        """A cold JVM may acknowledge nothing for seconds, which is no reason to leave it out."""
-        try:
-            yield
-        except Failure as fault:
-            self._run.note(f"while warming: {fault}")
-
-    @contextmanager
-    def _thawed(self, group: Group, leader_port: int) -> Iterator[None]:
-        self._run.require_space(self._run.seconds)
-        os.sync()
-        group.thaw()
-        try:
-            # Overdue timers fire now, and may start an election.
-            time.sleep(1)
-            group.await_whole_group()
-            wait_for(
-                "the warm leader to lead and take sends",
-                lambda: group.leader().port == leader_port and group.send_one("warm-up"),
-            )
-            self._warm_stock(group, REWARM_SECONDS)
-            before = len(self._run.results.samples)
-            yield
-            if group.leader().port != leader_port:
-                del self._run.results.samples[before:]
-                raise Failure("the leader changed during this turn, so its figures are left out")
-        finally:
-            group.freeze()
