@@ -5,7 +5,7 @@
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
-COPY Cargo.toml Cargo.lock README.md ./
+COPY Cargo.toml Cargo.lock README.md build.rs ./
 COPY src src
 RUN cargo install --locked --path . --root /usr/local
 
@@ -21,6 +21,6 @@ USER 10911:10911
 # The default store is ~/store. Settings come from KEELMQ_* variables, or from `broker -c FILE`.
 ENV HOME=/var/lib/keelmq
 VOLUME /var/lib/keelmq
-EXPOSE 9876 10909 10911 10914 40911
+EXPOSE 8081 9876 10909 10911 10914 40911
 ENTRYPOINT ["keelmq"]
 CMD ["broker"]

@@ -2,8 +2,9 @@
 #   docker compose -f config/deploy/compose.yaml up --build
 #
 # Clients on this machine use 127.0.0.1:9876;127.0.0.1:9877;127.0.0.1:9878 as their name servers,
-# and the first node's console is at http://127.0.0.1:10914/. For clients on other machines or in
-# containers, read docs/security.md, and set HOST_IP to this machine's IPv4 address.
+# or 8081 to 8083 for gRPC. The first node's console is at http://127.0.0.1:10914/. For clients
+# on other machines or in containers, read docs/security.md, and set HOST_IP to this machine's
+# IPv4 address.
 #
 # Checked by `docker-compose config`, and by starting nodes with its settings behind its port
 # mappings. NOT RUN by a Docker engine.
@@ -28,6 +29,7 @@ x-settings: &settings
   KEELMQ_DLEGER_PEERS: mq-0-mq-0:40911;mq-1-mq-1:40911;mq-2-mq-2:40911
   KEELMQ_EMBEDDED_NAMESRV_PORT: "9876"
   KEELMQ_HTTP_PORT: "10914"
+  KEELMQ_GRPC_PORT: "8081"
 
 # Java clients may dial the VIP port, which they take to be two below the advertised one.
 services:
@@ -37,7 +39,9 @@ services:
       <<: *settings
       KEELMQ_DLEGER_SELF_ID: mq-0
       KEELMQ_ADVERTISED_LISTEN_PORT: "10911"
+      KEELMQ_ADVERTISED_GRPC_PORT: "8081"
     ports:
+      - "${HOST_IP:-127.0.0.1}:8081:8081"
       - "${HOST_IP:-127.0.0.1}:9876:9876"
       - "${HOST_IP:-127.0.0.1}:10909:10909"
       - "${HOST_IP:-127.0.0.1}:10911:10911"
@@ -51,7 +55,9 @@ services:
       <<: *settings
       KEELMQ_DLEGER_SELF_ID: mq-1
       KEELMQ_ADVERTISED_LISTEN_PORT: "10921"
+      KEELMQ_ADVERTISED_GRPC_PORT: "8082"
     ports:
+      - "${HOST_IP:-127.0.0.1}:8082:8081"
       - "${HOST_IP:-127.0.0.1}:9877:9876"
       - "${HOST_IP:-127.0.0.1}:10919:10909"
       - "${HOST_IP:-127.0.0.1}:10921:10911"
@@ -65,7 +71,9 @@ services:
       <<: *settings
       KEELMQ_DLEGER_SELF_ID: mq-2
       KEELMQ_ADVERTISED_LISTEN_PORT: "10931"
+      KEELMQ_ADVERTISED_GRPC_PORT: "8083"
     ports:
+      - "${HOST_IP:-127.0.0.1}:8083:8081"
       - "${HOST_IP:-127.0.0.1}:9878:9876"
       - "${HOST_IP:-127.0.0.1}:10929:10909"
       - "${HOST_IP:-127.0.0.1}:10931:10911"

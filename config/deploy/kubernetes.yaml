@@ -1,8 +1,8 @@
 # A whole cluster in three pods. Push the Dockerfile's image to your registry, name it below, and:
 #   kubectl apply -f config/deploy/kubernetes.yaml
 #
-# Clients in the cluster use keelmq.NAMESPACE:9876 as their name server. Every port is open to
-# every pod, until you follow docs/security.md.
+# Clients in the cluster use keelmq.NAMESPACE:9876 as their name server, or port 8081 for gRPC.
+# Every port is open to every pod, until you follow docs/security.md.
 #
 # Checked against Kubernetes' schemas, and by starting nodes with its settings and probes.
 # NOT RUN on Kubernetes.
@@ -31,6 +31,8 @@ spec:
   ports:
     - name: namesrv
       port: 9876
+    - name: grpc
+      port: 8081
     - name: http
       port: 10914
 ---
@@ -113,6 +115,8 @@ spec:
               value: "9876"
             - name: KEELMQ_HTTP_PORT
               value: "10914"
+            - name: KEELMQ_GRPC_PORT
+              value: "8081"
             - name: KEELMQ_LOG_FORMAT
               value: json
           ports:
@@ -122,6 +126,8 @@ spec:
               containerPort: 10909
             - name: client
               containerPort: 10911
+            - name: grpc
+              containerPort: 8081
             - name: http
               containerPort: 10914
             - name: raft
