@@ -158,6 +158,12 @@ async fn restore(file: &Path, settings: &Settings, format: Format) -> anyhow::Re
     backup::restore(&config, backup, |bytes| bar.inc(bytes)).await?;
     drop(bar);
     format.print_rows(&[summary])?;
+    explain_joining(&config);
+    Ok(())
+}
+
+/// Says how the other nodes get to the data that this one was given.
+pub fn explain_joining(config: &BrokerConfig) {
     if let Mode::Raft(raft) = &config.mode {
         notice("start this node first, then the others with empty stores, and run:");
         for peer in raft.others() {
@@ -167,18 +173,17 @@ async fn restore(file: &Path, settings: &Settings, format: Format) -> anyhow::Re
             ));
         }
     }
-    Ok(())
 }
 
-/// A restored node claims the lead at its name servers, which would depose a live group.
-async fn check_unregistered(config: &BrokerConfig) -> anyhow::Result<()> {
+/// A restored or imported node claims the lead at its name servers, which would depose a live group.
+pub async fn check_unregistered(config: &BrokerConfig) -> anyhow::Result<()> {
     for addr in &config.namesrv_addrs {
         let mut session = Session::new(vec![addr.clone()], Duration::ZERO);
         session.options.tls = Connector::for_registration(&config.tls).await?;
         match session.cluster_info().await {
             Ok(info) => ensure!(
                 !info.broker_addr_table.contains_key(&config.broker_name),
-                "{:?} is registered at {addr}, and a restored node would displace it; \
+                "{:?} is registered at {addr}, and this node would displace it; \
                  stop all its nodes, or give a trial a name server of its own",
                 config.broker_name
             ),

@@ -8,6 +8,7 @@ mod consume;
 mod daemon;
 mod exit;
 mod groups;
+mod import;
 mod logging;
 mod member;
 mod messages;
@@ -94,6 +95,8 @@ enum Action {
     /// Back up running brokers, and verify or restore a backup
     #[command(subcommand)]
     Backup(backup::Action),
+    /// Make a new store of a stopped Apache RocketMQ broker's
+    Import(import::Args),
     /// Print a script that completes these commands in a shell
     #[command(after_help = "\
 Examples:
@@ -141,6 +144,7 @@ fn run(action: Action) -> anyhow::Result<()> {
             Action::DeadLetter(action) => unless_reader_left(dead_letter::run(action).await),
             Action::Store(action) => unless_reader_left(store::run(action).await),
             Action::Backup(action) => backup::run(action).await,
+            Action::Import(args) => import::run(args).await,
             Action::Completions { shell } => print_completions(shell),
         }
     });

@@ -43,7 +43,7 @@ pub trait Inspector {
 }
 
 pub struct Stopped {
-    dir: Directory,
+    dir: Arc<Directory>,
     pub identity: Identity,
     /// Keeps a broker from starting meanwhile.
     _lock: Option<File>,
@@ -67,10 +67,19 @@ impl Stopped {
         }
         let (dir, identity) = Directory::open_to_read(Arc::new(OsDisk), layout)?;
         Ok(Self {
-            dir,
+            dir: Arc::new(dir),
             identity,
             _lock: lock,
         })
+    }
+
+    /// A store that this process holds, and has stopped writing to.
+    pub(super) fn unfinished(dir: Arc<Directory>, identity: Identity) -> Self {
+        Self {
+            dir,
+            identity,
+            _lock: None,
+        }
     }
 
     /// About how many bytes of frames there are.

@@ -2,6 +2,7 @@
 
 pub mod backup;
 mod embedded;
+pub mod import;
 pub mod inspect;
 mod name_server;
 pub mod offline;

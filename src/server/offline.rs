@@ -3,16 +3,22 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::bail;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::store::{identity, layout, log_options};
 use crate::broker::SlaveOffsets;
-use crate::config::{BrokerConfig, Mode};
+use crate::config::{BrokerConfig, Mode, Peer};
 use crate::env::{Fatal, OsDisk, blocking};
 use crate::replication::{classic, raft};
-use crate::state::Machine;
+use crate::state::{Image, Machine, write_base};
+use crate::store::log::{Flush, LogOptions};
 use crate::store::{Directory, Identity};
+
+const PEER_PATIENCE: Duration = Duration::from_secs(1);
 
 async fn open(config: &BrokerConfig) -> anyhow::Result<(Arc<Directory>, Identity)> {
     let layout = layout(config);
@@ -36,6 +42,39 @@ pub async fn convert(config: &BrokerConfig) -> anyhow::Result<(Identity, Identit
     let machine = Machine::open(dir, log_options(config), Fatal::default()).await?;
     assume_identity(config, &machine).await?;
     Ok((old, new))
+}
+
+/// Another node of the Raft group that `config` describes, if one answers.
+pub(super) async fn running_peer(config: &BrokerConfig) -> Option<&Peer> {
+    let Mode::Raft(raft) = &config.mode else {
+        return None;
+    };
+    for peer in raft.others() {
+        if let Ok(Ok(_)) = timeout(PEER_PATIENCE, TcpStream::connect(&peer.addr)).await {
+            return Some(peer);
+        }
+    }
+    None
+}
+
+/// A new store to be filled from `base` on, under an identity that no broker accepts. Blocks.
+pub(super) async fn create_unfinished(
+    config: &BrokerConfig,
+    identity: Identity,
+    base: &Image,
+    fatal: Fatal,
+) -> io::Result<Arc<Machine>> {
+    let dir = Directory::open(Arc::new(OsDisk), layout(config), identity)?;
+    if base.end.after.is_some() {
+        dir.disk.create_dir(&dir.path("state"))?;
+        write_base(&dir, base)?;
+    }
+    let options = LogOptions {
+        flush: Flush::Promptly,
+        pool: None,
+        ..log_options(config)
+    };
+    Machine::open(Arc::new(dir), options, fatal).await
 }
 
 /// Closes the store as one for the mode that `config` describes.

@@ -14,6 +14,21 @@ use crate::store::log::{Kind, MAX_PAYLOAD_BYTES, Payload};
 
 /// Gathers writes into one entry, with `now_millis` as the store time of their records.
 pub fn seal(writes: &[Write], now_millis: i64) -> io::Result<Payload> {
+    lay_out(writes, now_millis, |records| {
+        record::stamp_store_time(records, now_millis).map_err(invalid_data)
+    })
+}
+
+/// The same, for records that keep the store times that they have.
+pub fn seal_unstamped(writes: &[Write], millis: i64) -> io::Result<Payload> {
+    lay_out(writes, millis, |_| Ok(()))
+}
+
+fn lay_out(
+    writes: &[Write],
+    millis: i64,
+    stamp: impl Fn(&mut [u8]) -> io::Result<()>,
+) -> io::Result<Payload> {
     let operations = writes
         .iter()
         .map(|write| (&write.operation, write.records.len() as u32));
@@ -30,13 +45,13 @@ pub fn seal(writes: &[Write], now_millis: i64) -> io::Result<Payload> {
         )));
     }
     let mut bytes = Vec::with_capacity(size);
-    bytes.put_i64(now_millis);
+    bytes.put_i64(millis);
     bytes.put_u32(operations.len() as u32);
     bytes.put_slice(&operations);
     for write in writes {
         let start = bytes.len();
         bytes.put_slice(&write.records);
-        record::stamp_store_time(&mut bytes[start..], now_millis).map_err(invalid_data)?;
+        stamp(&mut bytes[start..])?;
     }
     Ok(Payload::new(Kind::Data, bytes.into()))
 }

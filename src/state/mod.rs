@@ -35,7 +35,7 @@ mod users;
 pub use anchor::{read_base, read_base_reaching, write_base};
 pub use checkpoint::{CheckpointPolicy, give_up_log_after};
 pub use dedup::{DEDUPLICATE_ATTRIBUTE, Placement};
-pub use entry::{Entry, seal};
+pub use entry::{Entry, seal, seal_unstamped};
 pub use filter::Filter;
 pub use forecast::Forecast;
 pub use image::{Image, Members};

@@ -52,13 +52,15 @@ pub enum Identity {
     Classic,
     /// A backup is being written into it, or was until a crash.
     Restoring,
+    /// The same, for an Apache RocketMQ store.
+    Importing,
 }
 
 impl Identity {
     fn check_finished(&self, layout: &Layout) -> io::Result<()> {
         match self {
-            Self::Restoring => Err(io::Error::other(format!(
-                "the store in {} belongs to {self}; delete it and its log, and restore again",
+            Self::Restoring | Self::Importing => Err(io::Error::other(format!(
+                "the store in {} belongs to {self}; delete it and its log, and begin again",
                 layout.root.display()
             ))),
             _ => Ok(()),
@@ -72,6 +74,7 @@ impl fmt::Display for Identity {
             Self::Single => write!(f, "a single node"),
             Self::Classic => write!(f, "a master or slave"),
             Self::Restoring => write!(f, "a restore that did not finish"),
+            Self::Importing => write!(f, "an import that did not finish"),
             Self::Raft { group, number } => write!(f, "node {number} of the Raft group {group:?}"),
         }
     }
@@ -254,7 +257,7 @@ fn refuse_rocketmq_files(disk: &dyn Disk, dir: &std::path::Path) -> io::Result<(
         None => Ok(()),
         Some(name) => Err(io::Error::other(format!(
             "{} belongs to an Apache RocketMQ store, which keelmq does not read; \
-             point storePathRootDir and storePathCommitLog at empty directories",
+             point storePathRootDir and storePathCommitLog at empty directories, and see `keelmq import`",
             dir.join(name).display()
         ))),
     }

@@ -106,7 +106,7 @@ impl<'a> Record<'a> {
         out.reserve(self.encoded_len());
         out.put_u32(self.encoded_len() as u32);
         out.put_u32(if self.is_v2() { MAGIC_V2 } else { MAGIC_V1 });
-        out.put_u32(crc32fast::hash(self.body) & 0x7FFF_FFFF);
+        out.put_u32(self.body_crc());
         out.put_u32(self.queue_id);
         out.put_i32(self.flag);
         out.put_u64(self.queue_offset);
@@ -124,6 +124,10 @@ impl<'a> Record<'a> {
         out.put_slice(self.topic.as_bytes());
         out.put_u16(self.properties.len() as u16);
         out.put_slice(self.properties.as_bytes());
+    }
+
+    pub fn body_crc(&self) -> u32 {
+        crc32fast::hash(self.body) & 0x7FFF_FFFF
     }
 
     fn is_v2(&self) -> bool {

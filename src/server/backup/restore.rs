@@ -5,24 +5,17 @@
 //! unfinished, and no broker starts on it.
 
 use std::io::Read;
-use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use tokio::net::TcpStream;
-use tokio::time::timeout;
 
 use super::{Backup, Header};
-use crate::config::{BrokerConfig, Mode};
-use crate::env::{Fatal, OsDisk};
-use crate::server::offline::assume_identity;
-use crate::server::store::{layout, log_options};
-use crate::state::{Machine, write_base};
-use crate::store::log::{Flush, LogOptions, NewEntry};
-use crate::store::{Directory, Identity};
+use crate::config::BrokerConfig;
+use crate::env::Fatal;
+use crate::server::offline::{assume_identity, create_unfinished, running_peer};
+use crate::store::Identity;
+use crate::store::log::NewEntry;
 
 const APPEND_BYTES: u64 = 4 << 20;
-const PEER_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Refuses, before anything is read or written, what would do harm.
 pub async fn check_target(config: &BrokerConfig, header: &Header) -> anyhow::Result<()> {
@@ -37,17 +30,13 @@ pub async fn check_target(config: &BrokerConfig, header: &Header) -> anyhow::Res
         "{} already holds a store; move it and its log away first",
         config.store_root.display()
     );
-    if let Mode::Raft(raft) = &config.mode {
-        for peer in raft.others() {
-            let connected = timeout(PEER_PATIENCE, TcpStream::connect(&peer.addr)).await;
-            ensure!(
-                !matches!(connected, Ok(Ok(_))),
-                "{} is running at {}, and a restore would found a second group beside its own; \
-                 restore on one node with all others stopped, or use `keelmq member replace` or `add`",
-                peer.name,
-                peer.addr
-            );
-        }
+    if let Some(peer) = running_peer(config).await {
+        bail!(
+            "{} is running at {}, and a restore would found a second group beside its own; \
+             restore on one node with all others stopped, or use `keelmq member replace` or `add`",
+            peer.name,
+            peer.addr
+        );
     }
     Ok(())
 }
@@ -72,19 +61,9 @@ async fn fill(
     fatal: Fatal,
     mut progress: impl FnMut(u64),
 ) -> anyhow::Result<()> {
-    let dir = Directory::open(Arc::new(OsDisk), layout(config), Identity::Restoring)?;
     let base = std::mem::take(&mut backup.base);
-    if base.end.after.is_some() {
-        dir.disk.create_dir(&dir.path("state"))?;
-        write_base(&dir, &base)?;
-    }
+    let machine = create_unfinished(config, Identity::Restoring, &base, fatal).await?;
     drop(base);
-    let options = LogOptions {
-        flush: Flush::Promptly,
-        pool: None,
-        ..log_options(config)
-    };
-    let machine = Machine::open(Arc::new(dir), options, fatal).await?;
     loop {
         let (mut frames, mut bytes) = (Vec::new(), 0);
         while bytes < APPEND_BYTES

@@ -134,6 +134,15 @@ impl LightQueue {
 }
 
 impl LightQueues {
+    /// For an anchor: makes the queue one whose messages before `offset` have all expired.
+    pub fn start_at(&mut self, key: QueueKey, offset: u64) {
+        if let Some(offset) = offset.checked_sub(1) {
+            let chain = vec![Stop { offset, cell: 0 }];
+            self.queues.insert(key, LightQueue { chain });
+            self.cells = self.cells.max(2);
+        }
+    }
+
     /// Adds records that were just stored, with the slots from `first_slot` on, to the queues
     /// that they name.
     pub(super) fn dispatch(&mut self, records: Records, first_slot: usize, effects: &mut Effects) {
