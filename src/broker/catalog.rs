@@ -20,7 +20,7 @@ use crate::store::queue::QueueKey;
 /// The registration, which lists every topic, has to fit one frame.
 pub const MAX_TOPICS: usize = 20_000;
 pub const MAX_GROUPS: usize = 20_000;
-const MAX_QUEUES: usize = 1_000_000;
+pub const MAX_QUEUES: usize = 1_000_000;
 pub const MAX_QUEUES_PER_TOPIC: u32 = 65_536;
 /// `mqadmin`, the dashboard and the exporter read messages as this group.
 const TOOLS_GROUP: &str = "TOOLS_CONSUMER";

@@ -53,6 +53,7 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
+pub use self::catalog::{MAX_QUEUES, MAX_QUEUES_PER_TOPIC, MAX_TOPICS};
 pub use self::clients::Library;
 pub use self::heartbeat::{Attendance, check_client_id};
 pub use self::lanes::Lane;

@@ -16,9 +16,13 @@ impl Broker {
     /// Needs no leader, so it answers when it is needed most.
     pub(super) fn runtime_info(&self) -> Command {
         let role = *self.replicator.role().borrow();
-        let (applied, digest) = {
+        let (applied, digest, halves) = {
             let image = self.machine.view();
-            (image.end, image.state.digest)
+            (
+                image.end,
+                image.state.digest,
+                image.state.parked.halves.len(),
+            )
         };
         let (self_id, leader_id) = match &self.config.mode {
             Mode::Single | Mode::Classic(_) => Default::default(),
@@ -54,6 +58,7 @@ impl Broker {
             ("commitLogWrittenOffset", log.written().to_string()),
             ("commitLogSyncedOffset", log.synced().to_string()),
             ("coldReadBytes", self.cold.total_bytes().to_string()),
+            ("openTransactions", halves.to_string()),
             ("stateDigest", format!("{digest:016x}")),
         ];
         let table = table

@@ -58,7 +58,11 @@ pub struct Bounds {
 
 impl Bounds {
     pub fn messages(&self) -> u64 {
-        self.max_offset.saturating_sub(self.min_offset)
+        self.messages_from(0)
+    }
+
+    pub fn messages_from(&self, offset: u64) -> u64 {
+        self.max_offset.saturating_sub(self.min_offset.max(offset))
     }
 }
 

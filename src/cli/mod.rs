@@ -12,6 +12,7 @@ mod import;
 mod logging;
 mod member;
 mod messages;
+mod migrate;
 mod output;
 mod produce;
 mod security;
@@ -97,6 +98,9 @@ enum Action {
     Backup(backup::Action),
     /// Make a new store of a stopped Apache RocketMQ broker's
     Import(import::Args),
+    /// Move traffic between Apache RocketMQ and keelmq while it flows
+    #[command(subcommand)]
+    Migrate(migrate::Action),
     /// Print a script that completes these commands in a shell
     #[command(after_help = "\
 Examples:
@@ -145,6 +149,7 @@ fn run(action: Action) -> anyhow::Result<()> {
             Action::Store(action) => unless_reader_left(store::run(action).await),
             Action::Backup(action) => backup::run(action).await,
             Action::Import(args) => import::run(args).await,
+            Action::Migrate(action) => migrate::run(action).await,
             Action::Completions { shell } => print_completions(shell),
         }
     });

@@ -11,7 +11,7 @@ use super::brokers::{
 };
 use super::exit::Exit;
 use super::output::{Row, count_bar, or_blank, table, time};
-use crate::protocol::body::{TopicConfig, TopicConfigTable};
+use crate::protocol::body::{ClusterInfo, TopicConfig, TopicConfigTable};
 use crate::protocol::codes::{request, response};
 use crate::protocol::message::names::{self, AUTO_CREATE_TOPIC};
 use crate::protocol::{Command, json, perm};
@@ -159,23 +159,43 @@ impl Change {
     }
 
     async fn put(&self, brokers: &Brokers, broker: &str, new: &TopicConfig) -> anyhow::Result<()> {
-        let attribute = |(key, value): &(String, String)| match value.is_empty() {
-            true => format!("-{key}"),
-            false => format!("+{key}={value}"),
+        let new = TopicConfig {
+            topic_name: self.topic.clone(),
+            ..new.clone()
         };
-        let attributes: Vec<_> = self.attribute.iter().map(attribute).collect();
-        let put = Command::request(request::UPDATE_AND_CREATE_TOPIC)
-            .with("topic", &self.topic)
-            .with("defaultTopic", AUTO_CREATE_TOPIC)
-            .with("readQueueNums", new.read_queue_nums)
-            .with("writeQueueNums", new.write_queue_nums)
-            .with("perm", new.perm)
-            .with("topicFilterType", &new.topic_filter_type)
-            .with("topicSysFlag", new.topic_sys_flag)
-            .with("order", new.order)
-            .with("attributes", attributes.join(","));
+        let put = put_request(&new, &self.attribute);
         brokers.ask(broker, put).await.map(drop)
     }
+}
+
+/// `attributes` are changes, and one with no value is removed.
+pub fn put_request(config: &TopicConfig, attributes: &[(String, String)]) -> Command {
+    let attribute = |(key, value): &(String, String)| match value.is_empty() {
+        true => format!("-{key}"),
+        false => format!("+{key}={value}"),
+    };
+    let attributes: Vec<_> = attributes.iter().map(attribute).collect();
+    Command::request(request::UPDATE_AND_CREATE_TOPIC)
+        .with("topic", &config.topic_name)
+        .with("defaultTopic", AUTO_CREATE_TOPIC)
+        .with("readQueueNums", config.read_queue_nums)
+        .with("writeQueueNums", config.write_queue_nums)
+        .with("perm", config.perm)
+        .with("topicFilterType", &config.topic_filter_type)
+        .with("topicSysFlag", config.topic_sys_flag)
+        .with("order", config.order)
+        .with("attributes", attributes.join(","))
+}
+
+/// Whether brokers make the topic by themselves, be they keelmq or Apache RocketMQ.
+pub fn is_brokers_own(topic: &str, info: &ClusterInfo) -> bool {
+    names::is_reserved_topic(topic)
+        || names::is_group_topic(topic)
+        || [AUTO_CREATE_TOPIC, "BenchmarkTest"].contains(&topic)
+        || topic.to_ascii_uppercase().starts_with("RMQ_SYS_")
+        || info.cluster_addr_table.iter().any(|(cluster, members)| {
+            topic == cluster || topic == names::reply_topic(cluster) || members.contains(topic)
+        })
 }
 
 pub async fn run(action: Action) -> anyhow::Result<()> {
@@ -211,16 +231,7 @@ async fn list(all: bool, scope: Scope) -> anyhow::Result<()> {
     let info = brokers
         .session
         .retrying(async || brokers.session.cluster_info().await);
-    let clusters = info.await?.cluster_addr_table;
-    let is_own = |topic: &str| {
-        names::is_reserved_topic(topic)
-            || names::is_group_topic(topic)
-            || topic == AUTO_CREATE_TOPIC
-            || topic.to_ascii_uppercase().starts_with("RMQ_SYS_")
-            || clusters.iter().any(|(cluster, members)| {
-                topic == cluster || topic == names::reply_topic(cluster) || members.contains(topic)
-            })
-    };
+    let info = info.await?;
     let mut placed = Vec::new();
     for broker in &names {
         let ask = Command::request(request::GET_ALL_TOPIC_CONFIG);
@@ -228,7 +239,7 @@ async fn list(all: bool, scope: Scope) -> anyhow::Result<()> {
         let topics = topics.topic_config_table.into_keys();
         placed.extend(
             topics
-                .filter(|it| all || !is_own(it))
+                .filter(|it| all || !is_brokers_own(it, &info))
                 .map(|it| (broker, it)),
         );
     }

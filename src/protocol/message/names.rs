@@ -11,6 +11,8 @@ pub const TIMER_TOPIC: &str = "rmq_sys_wheel_timer";
 pub const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 /// Takes the transactions that nobody decided.
 pub const ABANDONED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
+/// Apache RocketMQ keeps as this group's offset how many half messages it has dealt with.
+pub const CHECKER_GROUP: &str = "CID_RMQ_SYS_TRANS";
 
 const LIGHT_PREFIX: &str = "%LMQ%";
 const MAX_LIGHT_QUEUE_BYTES: usize = 255;

@@ -8,6 +8,7 @@ use std::io;
 
 use super::Report;
 use super::source::{Source, Span, unsupported};
+use crate::broker::{MAX_QUEUES, MAX_QUEUES_PER_TOPIC, MAX_TOPICS};
 use crate::codec::invalid_data;
 use crate::protocol::body::TopicConfig;
 use crate::protocol::message::names;
@@ -17,11 +18,15 @@ use crate::store::log::{Boundary, EntryId, Position};
 use crate::store::queue::QueueKey;
 
 pub const TERM: u64 = 1;
-pub const MAX_QUEUES_PER_TOPIC: u32 = 65_536;
-const MAX_QUEUES: usize = 1_000_000;
-/// With any other value, an attribute asks for a kind of topic that keelmq lacks.
-const PLAIN_ATTRIBUTES: [(&str, &str); 2] =
-    [("queue.type", "SimpleCQ"), ("cleanup.policy", "DELETE")];
+/// The kinds of topic that keelmq lacks.
+const FOREIGN_ATTRIBUTES: [(&str, &str); 4] = [
+    ("queue.type", "BatchCQ"),
+    ("cleanup.policy", "COMPACTION"),
+    ("message.type", "LITE"),
+    ("message.type", "PRIORITY"),
+];
+/// Whether their half messages are decided is known only to RocksDB.
+const ROCKSDB_TOPIC_PREFIX: &str = "RMQ_SYS_ROCKSDB_";
 
 /// Group, topic and queue id.
 pub type Reader = (String, String, u32);
@@ -30,6 +35,7 @@ pub type Reader = (String, String, u32);
 pub fn is_bookkeeping(topic: &str) -> bool {
     (names::is_reserved_topic(topic) && topic != names::ABANDONED_TOPIC)
         || topic.starts_with("rmq_sys_")
+        || topic.starts_with(ROCKSDB_TOPIC_PREFIX)
 }
 
 pub struct Catalog {
@@ -82,12 +88,17 @@ impl Catalog {
         for name in configs.keys().chain(unlisted) {
             let spans = spans.get(name).unwrap_or(&no_spans);
             let config = configs.get(name);
+            let has_records = spans.values().any(|it| !it.offsets.is_empty());
             if let Some(key) = light::key_of(name) {
                 let first = spans.get(&0).map_or(0, |span| span.offsets.start);
                 self.base.state.light.start_at(key, first);
+            } else if has_records && name.starts_with(ROCKSDB_TOPIC_PREFIX) {
+                return Err(unsupported(
+                    "transactions in RocksDB (transRocksDBEnable)".into(),
+                ));
             } else if is_bookkeeping(name) {
                 continue;
-            } else if config.is_some() || spans.values().any(|it| !it.offsets.is_empty()) {
+            } else if config.is_some() || has_records {
                 if config.is_none() {
                     report.warn(format!(
                         "topics.json lacks {name:?}, which has messages; it gets default settings"
@@ -96,8 +107,10 @@ impl Catalog {
                 let settings = config.map(|it| settings_of(name, it)).transpose()?;
                 queues += self.add_topic(name, settings, spans)?;
             }
-            if queues > MAX_QUEUES {
-                return Err(unsupported(format!("over {MAX_QUEUES} queues")));
+            if queues > MAX_QUEUES || self.base.state.topics.len() > MAX_TOPICS {
+                return Err(io::Error::other(format!(
+                    "a broker has up to {MAX_TOPICS} topics and {MAX_QUEUES} queues, and the store has more"
+                )));
             }
         }
         Ok(())
@@ -162,9 +175,9 @@ fn key_of(state: &State, topic: &str, queue_id: u32) -> Option<QueueKey> {
 }
 
 fn settings_of(name: &str, config: &TopicConfig) -> io::Result<TopicSettings> {
-    for (key, plain) in PLAIN_ATTRIBUTES {
+    for (key, foreign) in FOREIGN_ATTRIBUTES {
         let value = config.attributes.get(key);
-        if let Some(value) = value.filter(|it| !it.eq_ignore_ascii_case(plain)) {
+        if let Some(value) = value.filter(|it| it.eq_ignore_ascii_case(foreign)) {
             let (name, value) = (clip(name), clip(value));
             return Err(unsupported(format!(
                 "the topic {name:?} with {key}={value}"

@@ -11,8 +11,8 @@
 use std::collections::HashMap;
 use std::io;
 
-use super::catalog::MAX_QUEUES_PER_TOPIC;
 use super::source::{Source, Span};
+use crate::broker::MAX_QUEUES_PER_TOPIC;
 use crate::codec::invalid_data;
 use crate::protocol::clip;
 

@@ -72,6 +72,10 @@ impl Pass<'_> {
             let topic = clip(record.topic);
             return Err(unsupported(format!("the inner batches of {topic:?}")));
         }
+        if names::is_light_queue(record.topic) {
+            let topic = clip(record.topic);
+            return Err(unsupported(format!("messages sent straight to {topic:?}")));
+        }
         let claim = Claim {
             topic: record.topic,
             queue_id: record.queue_id,

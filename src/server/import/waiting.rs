@@ -9,9 +9,11 @@ use std::io;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::source::{Place, Source};
+use super::source::{Place, Source, unsupported};
 use crate::config::BrokerConfig;
-use crate::protocol::message::names::{ABANDONED_TOPIC, HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC};
+use crate::protocol::message::names::{
+    ABANDONED_TOPIC, CHECKER_GROUP, HALF_TOPIC, SCHEDULE_TOPIC, TIMER_TOPIC,
+};
 use crate::protocol::message::properties::{
     self, CHECK_IMMUNITY, PGROUP, REAL_TOPIC, TIMER_OUT_MS, UNIQ_KEY,
 };
@@ -19,8 +21,8 @@ use crate::protocol::message::record::{Record, sys_flag};
 use crate::state::Wait;
 
 const DECISIONS_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
-const CHECKER_GROUP: &str = "CID_RMQ_SYS_TRANS";
 const FIRST_HALF_OFFSET: &str = "TRAN_PREPARED_QUEUE_OFFSET";
+const TIMER_ENGINE: &str = "E_T";
 const RECALLED_KEY: &str = "TIMER_DEL_UNIQKEY";
 /// RocketMQ notes a timer's time rounded down to `timerPrecisionMs`, which is at most this.
 const MAX_TIMER_ROUNDING_MILLIS: i64 = 1000;
@@ -129,6 +131,9 @@ impl<'a> Waiting<'a> {
 
     fn timer(&mut self, place: Place, record: &Record) -> io::Result<()> {
         let (tables, list) = (&self.source.tables, record.properties);
+        if properties::get(list, TIMER_ENGINE) == Some("R") {
+            return Err(unsupported("timers in RocksDB (timerRocksDBEnable)".into()));
+        }
         let Some(millis) = number(list, TIMER_OUT_MS) else {
             return Err(place.fault(format_args!("it lacks {TIMER_OUT_MS}")));
         };

@@ -187,7 +187,10 @@ async fn stored_encodings_are_fixed() {
         Operation::SetRequestMode(source(), RequestMode::Pull),
         Operation::SetRequestMode(source(), RequestMode::Pop { shared_with: 2 }),
     ];
-    assert_eq!(hex(&codec::encode(&leases)), "17014e014e0101000a0016014e014e00030100000001000002040601050100000102010103080a0c17014e014e0101000a020e17014e014e0101000a01100118014e014e0018014e014e0102");
+    assert_eq!(
+        hex(&codec::encode(&leases)),
+        "17014e014e0101000a0016014e014e00030100000001000002040601050100000102010103080a0c17014e014e0101000a020e17014e014e0101000a01100118014e014e0018014e014e0102"
+    );
     let noted = "REAL_TOPIC\u{1}N\u{2}REAL_QID\u{1}0\u{2}INNER_MULTI_DISPATCH\u{1}%LMQ%a";
     let records = with_properties(&send("N", 0, &["m"]), noted);
 

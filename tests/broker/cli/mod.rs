@@ -3,7 +3,10 @@
 mod backup;
 mod dead_letters;
 mod groups;
+mod import;
+mod import_refusals;
 mod messages;
+mod migrate;
 mod restore;
 mod security;
 mod shell;

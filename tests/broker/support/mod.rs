@@ -7,6 +7,7 @@ pub mod files;
 pub mod group;
 pub mod grpc;
 pub mod load;
+pub mod old_store;
 pub mod pair;
 pub mod record;
 pub mod requests;
