@@ -45,6 +45,8 @@ pub trait Inspector {
 pub struct Stopped {
     dir: Arc<Directory>,
     pub identity: Identity,
+    /// Whether entries are applied as well as checked.
+    replays: bool,
     /// Keeps a broker from starting meanwhile.
     _lock: Option<File>,
 }
@@ -69,15 +71,17 @@ impl Stopped {
         Ok(Self {
             dir: Arc::new(dir),
             identity,
+            replays: true,
             _lock: lock,
         })
     }
 
-    /// A store that this process holds, and has stopped writing to.
+    /// A store that this process has just filled, so that to apply its entries again would show nothing.
     pub(super) fn unfinished(dir: Arc<Directory>, identity: Identity) -> Self {
         Self {
             dir,
             identity,
+            replays: false,
             _lock: None,
         }
     }
@@ -176,6 +180,7 @@ impl Stopped {
         let mut image = sound(base, Severity::Damaged, inspector)?.map(Option::unwrap_or_default);
         // The base is saved before the log is purged up to it.
         let start = image.as_ref().map(|base| base.end).or(start);
+        image.take_if(|_| !self.replays);
         log::walk(dir, start.unwrap_or_default(), synced, |step| {
             let frame = match step {
                 Step::Frame(frame) => frame,

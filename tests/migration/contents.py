@@ -148,9 +148,11 @@ class Contents:
             seen[topic] = [topics[topic][key] for key in TOPIC_KEYS]
             for queue in range(queues):
                 bounds = broker.bounds(topic, queue)
-                seen[f"bounds of {topic} {queue}"] = (bounds.start, bounds.stop)
                 if queue < topics[topic]["readQueueNums"] and topics[topic]["perm"] & 4:
-                    seen |= numbered(f"{topic} {queue}", broker.read(topic, queue))
+                    records = broker.read(topic, queue)
+                    seen |= numbered(f"{topic} {queue}", records)
+                    bounds = range(bounds.stop - len(records), bounds.stop)
+                seen[f"bounds of {topic} {queue}"] = (bounds.start, bounds.stop)
         if self.has_light_queues:
             # Clients take the offset in a light queue from a property, and ignore the record's.
             light = [replace(it, offset=0) for it in broker.read(LIGHT_QUEUE, 0)]

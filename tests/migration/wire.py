@@ -133,23 +133,33 @@ class Broker:
     def read(self, topic: str, queue: int) -> list[Record]:
         bounds = self.bounds(topic, queue)
         records: list[Record] = []
-        while len(records) < len(bounds):
-            reply = self.call(
-                remoting.PULL,
-                consumerGroup="inspector",
-                topic=topic,
-                queueId=queue,
-                queueOffset=bounds[len(records)],
-                maxMsgNums=32,
-                sysFlag=4,  # The subscription is in this request.
-                subscription="*",
-                expressionType="TAG",
-                subVersion=0,
-                commitOffset=0,
-                suspendTimeoutMillis=0,
-            )
-            records += records_in(reply.body)
+        start = bounds.start
+        while start + len(records) < bounds.stop:
+            try:
+                records += records_in(self._pull(topic, queue, start + len(records)))
+            except remoting.Refused as refusal:
+                # 4.9 may give the start of a queue as an offset whose message has expired.
+                if records or "MESSAGE_WAS_REMOVING" not in str(refusal):
+                    raise
+                start += 1
         return records
+
+    def _pull(self, topic: str, queue: int, offset: int) -> bytes:
+        reply = self.call(
+            remoting.PULL,
+            consumerGroup="inspector",
+            topic=topic,
+            queueId=queue,
+            queueOffset=offset,
+            maxMsgNums=1,
+            sysFlag=4,  # The subscription is in this request.
+            subscription="*",
+            expressionType="TAG",
+            subVersion=0,
+            commitOffset=0,
+            suspendTimeoutMillis=0,
+        )
+        return reply.body
 
     def commit(self, group: str, topic: str, queue: int, offset: int) -> None:
         fields = {"topic": topic, "consumerGroup": group}

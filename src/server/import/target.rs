@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use tokio::sync::mpsc::Receiver;
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::batches::Batch;
 use super::catalog::TERM;
@@ -74,6 +75,8 @@ pub struct Target {
     unapplied: VecDeque<(Frame, Option<Batch>)>,
     last_anchor: Position,
     anchor_spacing: u64,
+    /// Of the headers of all frames, which hold their payloads' checksums.
+    written: Xxh3Default,
 }
 
 impl Target {
@@ -83,6 +86,7 @@ impl Target {
             unapplied: VecDeque::new(),
             last_anchor: base.end.position,
             anchor_spacing: LOG_BYTES_PER_ANCHOR_BYTE * codec::encoded_len(base) as u64,
+            written: Xxh3Default::new(),
         })
     }
 
@@ -118,8 +122,10 @@ impl Target {
             position: None,
             payload,
         };
-        let frame = log.append([entry], None).await?;
-        self.unapplied.extend(frame.map(|frame| (frame, batch)));
+        if let Some(frame) = log.append([entry], None).await? {
+            self.written.update(&frame.header());
+            self.unapplied.push_back((frame, batch));
+        }
         Ok(log.end().position)
     }
 
@@ -133,24 +139,24 @@ impl Target {
         Ok(())
     }
 
-    /// Checks every file as `keelmq store verify` does, and that the log on disk leads to the
-    /// state that the entries in memory led to. Blocks.
+    /// Checks every checksum in the files, and that the frames are those that were applied. Blocks.
     pub async fn verify(&self, progress: &mut impl FnMut(Progress)) -> io::Result<()> {
         self.machine.checkpoint().await?;
-        let (digest, end) = {
-            let image = self.machine.view();
-            (image.state.digest, image.end.position)
-        };
-        let start = self.machine.base().position;
+        let (start, end) = (
+            self.machine.base().position,
+            self.machine.log().end().position,
+        );
         let store = Stopped::unfinished(self.machine.dir().clone(), Identity::Importing);
-        let found = store.verify(&mut Strict(|frame: &Frame| {
+        let mut read = Xxh3Default::new();
+        store.verify(&mut Strict(|frame: &Frame| {
+            read.update(&frame.header());
             progress(Progress {
                 stage: Stage::Verifying,
                 done_bytes: frame.end().position - start,
                 total_bytes: end - start,
             })
         }))?;
-        match found == Some(digest) {
+        match read.digest() == self.written.digest() {
             true => Ok(()),
             false => Err(invalid_data("the new log does not read back as written")),
         }
