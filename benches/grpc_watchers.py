@@ -33,12 +33,12 @@ class GrpcWatchers:
 
     @contextmanager
     def running(self, group: Cluster, home: Path) -> Iterator[None]:
-        over = threading.Event()
+        over, shared = threading.Event(), group.system.broker_settings().get("grpcGroupAddress")
         with ExitStack() as stack:
             for program in self.programs:
                 own = stack.enter_context(driver.running(program, home / program.name))
                 events = (home / program.name / "events").open("w", buffering=1)
-                connection = Connection(own, endpoints(program.name, group))
+                connection = Connection(own, shared or endpoints(program.name, group))
                 for sender in self._start(connection, stack.enter_context(events), over):
                     stack.callback(sender.join)
                 stack.callback(over.set)

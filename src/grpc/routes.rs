@@ -155,7 +155,14 @@ impl Service {
                     (false, true) => Permission::Write,
                     (false, false) => continue,
                 };
-                queues.extend(on_each_node(&request.topic, holder, id as i32, permission));
+                let listed =
+                    |permission| on_each_node(&request.topic, holder, id as i32, permission);
+                if permission == Permission::Read || call.language().name() != "JAVA" {
+                    queues.extend(listed(permission));
+                    continue;
+                }
+                queues.extend(with_fallbacks(listed(Permission::Write).collect()));
+                queues.extend(listed(Permission::Read).filter(|_| permission != Permission::Write));
             }
         }
         if queues.is_empty() {
@@ -187,6 +194,23 @@ impl Service {
         }
         Ok(assignments)
     }
+}
+
+/// Gives each node's entry the others' addresses too. Java repeats a FIFO send only under the same
+/// name, but connects to whichever address answers. Only it takes such a list, and only of one IP family.
+fn with_fallbacks(mut queues: Vec<MessageQueue>) -> Vec<MessageQueue> {
+    let brokers = queues.iter_mut().filter_map(|it| it.broker.as_mut());
+    let mut nodes: Vec<_> = brokers.filter_map(|it| it.endpoints.as_mut()).collect();
+    let all_are = |scheme| nodes.iter().all(|it| it.scheme() == scheme);
+    if all_are(AddressScheme::IPv4) || all_are(AddressScheme::IPv6) {
+        let mut all: Vec<_> = nodes.iter().flat_map(|it| it.addresses.clone()).collect();
+        // Lists that differ get a connection each.
+        for node in &mut nodes {
+            node.addresses.clone_from(&all);
+            all.rotate_left(1);
+        }
+    }
+    queues
 }
 
 fn on_each_node(
