@@ -9,8 +9,10 @@ use super::catalog::Reader;
 use super::sequence::Sequence;
 use super::source::{Place, Tables};
 use crate::protocol::json;
+use crate::protocol::message::names;
 use crate::protocol::message::properties::{self, REAL_TOPIC, TAGS};
 use crate::protocol::message::record::Record;
+use crate::state::{State, Topic};
 
 const REVIVE_TOPIC_PREFIX: &str = "rmq_sys_REVIVE_LOG_";
 const REVIVE_GROUP: &str = "CID_RMQ_SYS_REVIVE_GROUP";
@@ -77,6 +79,28 @@ impl<'a> Rewinds<'a> {
             let lowest = lowest.or_insert(offset);
             *lowest = offset.min(*lowest);
         }
+    }
+
+    /// RocketMQ's topics of POP retries, each with how many its group has not finished.
+    pub fn pop_retries<'s>(&self, state: &'s State, sequence: &Sequence) -> Vec<(&'s str, u64)> {
+        let unfinished = |(name, topic): (&'s String, &Topic)| {
+            let rest =
+                names::group_of_retry_topic(name).filter(|it| !state.groups.contains_key(*it))?;
+            let mut groups = rest.rmatch_indices(['_', '+']).map(|(at, _)| &rest[..at]);
+            let group = groups.find(|it| state.groups.contains_key(*it))?;
+            let left = (0..).zip(&topic.ends).map(|(queue_id, &start)| {
+                let lowered = self
+                    .lowered
+                    .get(&(group.into(), name.clone(), queue_id))
+                    .copied();
+                let offset = lowered.unwrap_or_else(|| self.tables.offset(group, name, queue_id));
+                sequence
+                    .end(name, queue_id)
+                    .saturating_sub(offset.max(start))
+            });
+            Some((name.as_str(), left.sum())).filter(|&(_, count)| count > 0)
+        };
+        state.topics.iter().filter_map(unfinished).collect()
     }
 
     /// An offset past the end of its queue would skip the next messages sent.

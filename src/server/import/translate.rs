@@ -48,6 +48,15 @@ pub fn translate(
     let open = open.map(|(place, wait)| (place, (place, wait)));
     (source.log).revisit(open, |it, (place, wait)| pass.park(place, it, wait))?;
 
+    let retries = pass
+        .rewinds
+        .pop_retries(&import.catalog.base.state, &pass.sequence);
+    for (topic, count) in retries {
+        pass.report.warn(format!(
+            "{count} messages wait in {topic:?} for a POP retry. They are kept, but keelmq does not \
+             deliver them unasked: have the group consume that topic once"
+        ));
+    }
     for operation in import.catalog.closing(pass.rewinds.finish(&pass.sequence)) {
         pass.report.rewound_offsets +=
             usize::from(matches!(operation, Operation::CommitOffsets(_)));

@@ -271,3 +271,19 @@ fn a_node_that_starts_after_two_empty_ones_keeps_its_messages_and_hands_them_on(
     group.leader_among(&[1, 2]);
     assert_eq!(group.agreed_bodies(), ["kept", "new"]);
 }
+
+#[test]
+fn messages_that_wait_for_a_pop_retry_are_kept_and_named() {
+    let (mut old, topic) = (OldStore::new(), "%RETRY%G_T");
+    old.set_topics(json!({topic: {"readQueueNums": 1, "writeQueueNums": 1}}));
+    for body in ["done", "a", "b"] {
+        old.put(topic, 0, body, &[]);
+    }
+    let offsets = r#"{"offsetTable":{"%RETRY%G_T@G":{0:1}}}"#;
+    old.write("config/consumerOffset.json", 0, offsets);
+    let (node, report) = imported(&old, "");
+    let warnings = report["warnings"].to_string();
+    assert!(warnings.contains("2 messages wait in"), "{warnings}");
+    let popped = node.connect().insist(&pop().with("topic", topic)).ok();
+    assert_eq!(texts(&Record::all_in(&popped)), ["a", "b"]);
+}
