@@ -285,7 +285,7 @@ async fn connections_count_with_the_remoting_ones_and_idle_ones_end() {
         let answered = client.rpc().heartbeat(HeartbeatRequest::default()).await;
         clients.extend(answered.is_ok().then_some(client));
     }
-    broker.connect().notice().refused(2, "maxConnections");
+    broker.connect().receive(-1).refused(2, "maxConnections");
     let is_served = move || {
         broker
             .connect()

@@ -52,6 +52,7 @@ mod sending;
 mod stats;
 mod stopping;
 mod store;
+mod stored_format;
 mod tls;
 mod topics;
 mod transactions;

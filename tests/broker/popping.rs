@@ -20,7 +20,7 @@ fn held_pop() -> Request {
     pop().with("pollTime", 120_000)
 }
 
-fn ack(popped: &Response, record: &Record) -> Request {
+pub fn ack(popped: &Response, record: &Record) -> Request {
     let (stamp, queue, offset) = (popped.text("popTime"), record.queue, record.offset);
     let fields = json!({
         "consumerGroup": "G", "topic": "T", "queueId": queue, "offset": offset,

@@ -32,7 +32,7 @@ fn put_rules(name: &str, kind: &str, rules: &[Value]) -> Request {
     about(3006, name).body(acl.to_string())
 }
 
-fn allow(name: &str, resource: &str, action: &str) -> Request {
+pub fn allow(name: &str, resource: &str, action: &str) -> Request {
     put_rules(name, "Custom", &[rule(resource, action, "Allow")])
 }
 
