@@ -1,11 +1,8 @@
 //! Giving a broker group the topics and consumer groups of another.
 
-use std::collections::BTreeSet;
-
 use anyhow::Context;
 use serde::Serialize;
 
-use super::remaining::lags;
 use super::{Side, is_retries};
 use crate::cli::brokers::{about, for_all};
 use crate::cli::output::Row;
@@ -50,7 +47,7 @@ pub async fn copy(from: &Side, to: &Side) -> anyhow::Result<[Count; 3]> {
         Ok(is_new)
     };
     let topics = for_all(&from.topics, topic).await?;
-    let offsets = for_all(from.groups.keys(), async |it| {
+    let offsets = for_all(from.topics.keys(), async |it| {
         set_starts(from, to, it).await
     })
     .await?;
@@ -92,20 +89,19 @@ async fn create_topic(to: &Side, config: &TopicConfig) -> anyhow::Result<()> {
 
 /// A consumer that meets a queue in which its group has no offset may start at the end, past what
 /// was sent before it looked. Returns for each queue whether it got an offset just now.
-async fn set_starts(from: &Side, to: &Side, group: &str) -> anyhow::Result<Vec<bool>> {
-    let consumed = lags(from, group).await?.into_iter();
-    let consumed: BTreeSet<_> = consumed.map(|(queue, _)| queue.topic).collect();
+async fn set_starts(from: &Side, to: &Side, topic: &str) -> anyhow::Result<Vec<bool>> {
     let mut were_unset = Vec::new();
-    for topic in consumed.iter().filter(|it| from.topics.contains_key(*it)) {
+    for group in from.readers(topic).await? {
         for (queue, bounds) in to.brokers.queues(topic).await? {
-            let is_unset = to.brokers.group_offset(group, &queue).await?.is_none();
-            if is_unset {
+            let offset = to.brokers.group_offset(&group, &queue).await?;
+            // RocketMQ 4.9 answers 0 for a young queue in which the group has none.
+            if offset.is_none_or(|it| it == 0) {
                 let commit = about(&queue, request::UPDATE_CONSUMER_OFFSET)
-                    .with("consumerGroup", group)
+                    .with("consumerGroup", &group)
                     .with("commitOffset", bounds.min_offset);
                 to.ask(commit).await?;
             }
-            were_unset.push(is_unset);
+            were_unset.push(offset.is_none());
         }
     }
     Ok(were_unset)

@@ -6,7 +6,7 @@
 mod copy;
 mod remaining;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::bail;
@@ -169,6 +169,20 @@ impl Side {
         self.brokers.ask(&self.name, request).await
     }
 
+    /// The groups that have offsets in the topic, or subscribe to it. RocketMQ's report on a group
+    /// would leave out the topics that its running members do not subscribe to.
+    async fn readers(&self, topic: &str) -> anyhow::Result<Vec<String>> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Readers {
+            group_list: BTreeSet<String>,
+        }
+        let ask = Command::request(request::QUERY_TOPIC_CONSUME_BY_WHO).with("topic", topic);
+        let readers: Readers = self.brokers.ask_json(&self.name, ask).await?;
+        let names = readers.group_list.into_iter();
+        Ok(names.filter(|it| self.groups.contains_key(it)).collect())
+    }
+
     /// Those that producers send to. Retry topics stay open, for consumers that still drain.
     fn open_topics(&self) -> impl Iterator<Item = &TopicConfig> {
         let is_open = |it: &&TopicConfig| it.perm & perm::WRITE != 0 && !is_retries(&it.topic_name);
@@ -227,6 +241,14 @@ async fn shift(
                     to.name
                 )));
             };
+            // Producers that have such a configuration heed no permission.
+            let session = &from.brokers.session;
+            let route = session.retrying(async || session.route(name).await).await?;
+            if route.is_some_and(|it| it.order_topic_conf.is_some_and(|it| !it.is_empty())) {
+                anyhow::bail!(
+                    "{name:?} has an order configuration; delete that with `mqadmin updateOrderConf`, and set it again afterwards"
+                );
+            }
             pairs.push((old, new));
         }
     }

@@ -1,11 +1,10 @@
 //! What would be lost if a broker group were stopped for good.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
+use anyhow::Context;
+use serde::Serialize;
 
 use super::Side;
-use crate::cli::brokers::{for_all, offset_table};
+use crate::cli::brokers::{about, for_all};
 use crate::cli::output::{Row, or_blank};
 use crate::protocol::Command;
 use crate::protocol::body::{KvTable, MessageQueue};
@@ -44,7 +43,7 @@ pub async fn on(side: &Side) -> anyhow::Result<Vec<Remainder>> {
     });
     let mut rows: Vec<_> = open.collect();
     let before = waiting(side).await?;
-    let unconsumed = for_all(side.groups.keys(), async |it| unconsumed(side, it).await);
+    let unconsumed = for_all(side.topics.keys(), async |it| unconsumed(side, it).await);
     rows.extend(unconsumed.await?.into_iter().flatten());
     let counts = before.into_iter().zip(waiting(side).await?);
     for (kind, (before, after)) in ["delayed", "undecided"].into_iter().zip(counts) {
@@ -58,37 +57,42 @@ pub async fn on(side: &Side) -> anyhow::Result<Vec<Remainder>> {
     Ok(rows)
 }
 
-async fn unconsumed(side: &Side, group: &str) -> anyhow::Result<Vec<Remainder>> {
-    let mut by_topic = BTreeMap::<_, u64>::new();
-    for (queue, lag) in lags(side, group).await? {
-        let sum = by_topic.entry(queue.topic).or_default();
-        *sum = sum.saturating_add(lag);
-    }
-    let row = |(topic, lag)| Remainder {
-        kind: "unconsumed",
-        topic: Some(topic),
-        group: Some(group.into()),
-        messages: Some(lag),
+async fn unconsumed(side: &Side, topic: &str) -> anyhow::Result<Vec<Remainder>> {
+    let (groups, mut rows) = (side.readers(topic).await?, Vec::new());
+    let queues = match groups.is_empty() {
+        true => Vec::new(),
+        false => side.brokers.queues(topic).await?,
     };
-    Ok(by_topic
-        .into_iter()
-        .filter(|it| it.1 > 0)
-        .map(row)
-        .collect())
+    for group in groups {
+        let (mut lag, mut has_offsets) = (0_u64, false);
+        for (queue, bounds) in &queues {
+            let offset = side.brokers.group_offset(&group, queue).await?;
+            lag = lag.saturating_add(bounds.messages_from(offset.unwrap_or(0)));
+            has_offsets |= offset.is_some();
+        }
+        // Broadcast consumers keep theirs themselves.
+        rows.extend((has_offsets && lag > 0).then(|| Remainder {
+            kind: "unconsumed",
+            topic: Some(topic.into()),
+            group: Some(group),
+            messages: Some(lag),
+        }));
+    }
+    Ok(rows)
 }
 
-/// In each queue of the topics in which the group has offsets.
-pub async fn lags(side: &Side, group: &str) -> anyhow::Result<Vec<(MessageQueue, u64)>> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Progress {
-        consumer_offset: u64,
-        broker_offset: u64,
-    }
-    let ask = Command::request(request::GET_CONSUME_STATS).with("consumerGroup", group);
-    let rows = offset_table::<Progress>(&side.ask(ask).await?)?.into_iter();
-    let lag = |it: Progress| it.broker_offset.saturating_sub(it.consumer_offset);
-    Ok(rows.map(|(queue, it)| (queue, lag(it))).collect())
+/// The topic of the delay levels lists 18 queues, however many there are.
+async fn delay_levels(side: &Side) -> anyhow::Result<u32> {
+    let settings = side
+        .ask(Command::request(request::GET_BROKER_CONFIG))
+        .await?;
+    let settings = String::from_utf8_lossy(&settings.body);
+    let levels = settings
+        .lines()
+        .find_map(|it| it.strip_prefix("messageDelayLevel="));
+    let levels =
+        levels.with_context(|| format!("{} does not show its messageDelayLevel", side.name))?;
+    Ok(levels.split_whitespace().count() as u32)
 }
 
 /// Delayed messages and open transactions.
@@ -111,14 +115,33 @@ async fn waiting(side: &Side) -> anyhow::Result<[u64; 2]> {
     }
 
     // Apache RocketMQ shows only how far it has got through its own queues.
-    let queues = async |topic| side.brokers.queues_if_any(topic).await;
-    for (queue, bounds) in queues(SCHEDULE_TOPIC).await?.unwrap_or_default() {
-        let level = queue.queue_id.saturating_add(1);
-        let next = figure(&format!("scheduleMessageOffset_{level}"));
-        delayed = delayed.saturating_add(bounds.messages_from(next.unwrap_or(0)));
+    for queue_id in 0..delay_levels(side).await? {
+        let queue = MessageQueue {
+            topic: SCHEDULE_TOPIC.into(),
+            broker_name: side.name.clone(),
+            queue_id,
+        };
+        let bound = async |code| {
+            anyhow::Ok(
+                side.ask(about(&queue, code))
+                    .await?
+                    .fields
+                    .parse::<i64>("offset")?
+                    .max(0) as u64,
+            )
+        };
+        let next = figure(&format!("scheduleMessageOffset_{}", queue_id + 1));
+        let next = next.unwrap_or(0).max(bound(request::GET_MIN_OFFSET).await?);
+        let end = bound(request::GET_MAX_OFFSET).await?;
+        delayed = delayed.saturating_add(end.saturating_sub(next));
     }
     let mut undecided = 0_u64;
-    for (queue, bounds) in queues(HALF_TOPIC).await?.unwrap_or_default() {
+    for (queue, bounds) in side
+        .brokers
+        .queues_if_any(HALF_TOPIC)
+        .await?
+        .unwrap_or_default()
+    {
         let next = side.brokers.group_offset(CHECKER_GROUP, &queue).await?;
         undecided = undecided.saturating_add(bounds.messages_from(next.unwrap_or(0)));
     }

@@ -35,7 +35,7 @@ use crate::env::{Clock, Fatal, SystemClock};
 use crate::store::log::{EntryId, Frame};
 
 const QUEUED_BATCHES: usize = 8;
-const MAX_WARNINGS: usize = 100;
+const MAX_CATALOG_WARNINGS: usize = 100;
 
 pub struct Options {
     pub root: PathBuf,
@@ -67,8 +67,6 @@ pub struct Report {
 
 impl Report {
     fn warn(&mut self, text: String) {
-        // What the log's end gives rise to comes last, and matters most.
-        self.warnings.truncate(MAX_WARNINGS - 1);
         self.warnings.push(text);
     }
 }
@@ -117,8 +115,11 @@ impl Import {
             clean_stop: source.crashed_after_millis.is_none(),
             ..Report::default()
         };
+        let catalog = Catalog::of(&source, &mut report)?;
+        // Those that the log gives rise to matter more, and are all kept.
+        report.warnings.truncate(MAX_CATALOG_WARNINGS);
         Ok(Self {
-            catalog: Catalog::of(&source, &mut report)?,
+            catalog,
             opening_report: report,
             store_host: super::store_host(&config).await?,
             now_millis: SystemClock.now_millis(),

@@ -2,7 +2,7 @@
 //!
 //! | The record | Is |
 //! |---|---|
-//! | Lies before its queue's first record | Of a deleted topic |
+//! | Lies before its queue's first record, which has offset 0 | Of a deleted topic |
 //! | Has no queue, though later records have been given theirs | Of a deleted topic |
 //! | Has the next offset of its queue | Kept |
 //! | Has an earlier offset, and later records have been given their slots | A repeat, which RocketMQ skips too |
@@ -76,7 +76,11 @@ impl<'a> Sequence<'a> {
         };
         let next = &mut span.offsets.start;
         if claim.position < span.first_position {
-            Ok(Fate::Deleted)
+            // A topic that was made again starts at 0.
+            match *next {
+                0 => Ok(Fate::Deleted),
+                first => Err(out_of_order(claim, first)),
+            }
         } else if claim.offset == *next {
             *next += 1;
             Ok(Fate::Kept)

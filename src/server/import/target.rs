@@ -30,6 +30,8 @@ const LOG_BYTES_PER_ANCHOR_BYTE: u64 = 50;
 /// Refuses directories that hold anything, or that lie within one of the source's.
 pub fn check_empty(config: &BrokerConfig, source_dirs: &[&Path]) -> anyhow::Result<()> {
     let dirs = [&config.store_root].into_iter().chain(&config.log_dirs);
+    // These are locked, and so written to, as well.
+    let dirs = dirs.chain(&config.read_only_log_dirs);
     let dirs: Vec<_> = dirs.map(|dir| resolve(dir)).collect::<Result<_, _>>()?;
     for dir in &dirs {
         for source in source_dirs {

@@ -4,6 +4,7 @@
 //! of the log can tell, and last the catalog's closing changes.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::io;
 
 use super::batches::{Batch, Batches};
@@ -33,11 +34,23 @@ pub fn translate(
         rewinds: Rewinds::new(&source.tables),
         batches: Batches::new(emit),
         report: import.opening_report.clone(),
+        lacking_slots: BTreeSet::new(),
     };
     let end = source
         .log
         .scan(|place, it| pass.take(place, it, &mut waiting))?;
     pass.check_whole(&end)?;
+    for topic in &pass.lacking_slots {
+        pass.report.warn(format!(
+            "records of {topic:?} are in none of its queues, and are left out. That is right if the topic \
+             was deleted and made again; otherwise have RocketMQ rebuild consumequeue, and import again"
+        ));
+    }
+    if pass.report.messages > 0 && source.tables.offsets().next().is_none() {
+        let text =
+            "config/consumerOffset.json is missing or empty, so every group starts as a new one";
+        pass.report.warn(text.into());
+    }
 
     let levels = import.config.delay_levels.len() as u32;
     for (name, queues) in [(SCHEDULE_TOPIC, levels), (TIMER_TOPIC, 1), (HALF_TOPIC, 1)] {
@@ -72,6 +85,8 @@ struct Pass<'a> {
     rewinds: Rewinds<'a>,
     batches: Batches<'a>,
     report: Report,
+    /// The topics that exist, but have records which are in none of their queues.
+    lacking_slots: BTreeSet<String>,
 }
 
 impl Pass<'_> {
@@ -101,7 +116,12 @@ impl Pass<'_> {
             _ => Fate::Deleted,
         };
         match fate {
-            Fate::Deleted => self.report.deleted += 1,
+            Fate::Deleted => {
+                self.report.deleted += 1;
+                if is_message && !self.lacking_slots.contains(record.topic) {
+                    self.lacking_slots.insert(record.topic.into());
+                }
+            }
             Fate::Repeated => self.report.repeated += 1,
             Fate::Kept if is_message => {
                 waiting.delivered(&record);

@@ -23,6 +23,7 @@ use crate::state::Wait;
 const DECISIONS_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
 const FIRST_HALF_OFFSET: &str = "TRAN_PREPARED_QUEUE_OFFSET";
 const TIMER_ENGINE: &str = "E_T";
+const TIMES_ROLLED: &str = "TIMER_ROLL_TIMES";
 const RECALLED_KEY: &str = "TIMER_DEL_UNIQKEY";
 /// RocketMQ notes a timer's time rounded down to `timerPrecisionMs`, which is at most this.
 const MAX_TIMER_ROUNDING_MILLIS: i64 = 1000;
@@ -150,7 +151,10 @@ impl<'a> Waiting<'a> {
         }
         let identity = identify_parked(Kind::Timer, place, record);
         let due_millis = millis.saturating_add(MAX_TIMER_ROUNDING_MILLIS);
-        self.end_one(identity);
+        // Otherwise it is a second send of the same `Message` object, which keeps its key.
+        if properties::get(list, TIMES_ROLLED).is_some() {
+            self.end_one(identity);
+        }
         self.begin(identity, place, Wait::Time { due_millis });
         Ok(())
     }

@@ -155,6 +155,13 @@ fn what_no_consumer_could_reach_is_counted_and_left_out() {
 
     let (node, report) = imported(&old, "");
     assert_eq!([&report["deleted"], &report["repeated"]], [4, 1]);
+    let warnings = report["warnings"].to_string();
+    for expected in [
+        r#"records of \"T\" are in none"#,
+        "consumerOffset.json is missing",
+    ] {
+        assert!(warnings.contains(expected), "{warnings}");
+    }
     assert_eq!(bodies(&node), ["first", "second"]);
     assert_eq!(bounds(&node, "T", 1), [0, 0]);
     assert_eq!(texts(&read_queue(&node, "Unlisted", 2)), ["on a follower"]);
@@ -179,10 +186,17 @@ fn the_log_shows_which_waits_are_over() {
         "delivered timer",
         "rolled timer",
         "recalled",
-        "rolled timer",
+        "twice",
+        "twice",
     ] {
         put(&mut old, timers, key, &[due]);
     }
+    put(
+        &mut old,
+        timers,
+        "rolled timer",
+        &[due, ("TIMER_ROLL_TIMES", "1")],
+    );
     put(
         &mut old,
         timers,
@@ -207,11 +221,11 @@ fn the_log_shows_which_waits_are_over() {
     let (node, report) = imported(&old, "transactionCheckInterval=100");
     assert_eq!(
         ["delayed", "timers", "transactions"].map(|it| &report[it]),
-        [1, 1, 1]
+        [1, 3, 1]
     );
-    let mut arrived = texts(&wait_for_messages(&node, "T", 5));
+    let mut arrived = texts(&wait_for_messages(&node, "T", 7));
     arrived[3..].sort();
-    assert_eq!(arrived[3..], ["delay", "rolled timer"]);
+    assert_eq!(arrived[3..], ["delay", "rolled timer", "twice", "twice"]);
     let mut producer = node.connect();
     producer.call(&producer_heartbeat("p", "P")).ok();
     assert_eq!(producer.notice().text("msgId"), "open");

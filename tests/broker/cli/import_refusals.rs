@@ -78,6 +78,24 @@ fn damage_is_named_wherever_it_lies() {
 }
 
 #[test]
+fn a_queue_that_has_lost_its_first_slots_is_damage() {
+    let mut old = OldStore::new();
+    old.slotted = false;
+    old.put("T", 0, "its slot is lost", &[]);
+    old.slotted = true;
+    old.put("T", 0, "m", &[]);
+    let slots = old.path("consumequeue/T/0");
+    let mut rest = fs::read(&files_under(&slots)[0]).unwrap();
+    fs::remove_dir_all(slots).unwrap();
+    old.write(
+        "consumequeue/T/0/00000000000000000020",
+        0,
+        rest.split_off(20),
+    );
+    import(&Daemon::broker(), &old, "--dry-run").exits(6, "where 1 comes next");
+}
+
+#[test]
 fn an_import_that_stops_half_way_leaves_nothing_that_a_broker_starts_on() {
     let (old, mut node) = (sample(), Daemon::broker());
     old.overwrite_log(2 * SEGMENT_BYTES + RECORD_BYTES + BODY_AT, b"x");
