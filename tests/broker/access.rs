@@ -105,7 +105,7 @@ fn any_other_request_is_for_admins() {
     let (broker, mut admin) = protected("");
     let of_clients = [
         10, 11, 12, 14, 15, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 41, 42, 46, 202, 208, 310, 320,
-        324, 325, 351, 352, 361, 370,
+        324, 325, 351, 352, 361, 370, 400,
     ];
     let (mut other, mut stranger) = (as_user(&broker, "other"), broker.connect());
     for code in (0..1000)

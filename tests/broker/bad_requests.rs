@@ -144,7 +144,7 @@ fn bad_kinds_of_message() {
         (send("%LMQ%a", 0, "m"), 13, "INNER_MULTI_DISPATCH"),
         (pull("%LMQ%a", 0, 0), 17, "enableLmq"),
         (
-            Request::new(370, json!({"topic": "T"})),
+            Request::new(370, json!({"topic": "T", "recallHandle": "h"})),
             16,
             "recallMessageEnable",
         ),
@@ -156,7 +156,7 @@ fn bad_kinds_of_message() {
 
 #[test]
 fn unsupported_requests() {
-    let codes = [-1, 0, 39, 105, 326, 9999, 200_050];
+    let codes = [-1, 0, 39, 105, 326, 9999, 200_052];
     check_refused(codes.map(|code| (Request::new(code, json!({})), 3, "not supported")));
 }
 

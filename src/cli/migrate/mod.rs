@@ -244,7 +244,8 @@ async fn shift(
             // Producers that have such a configuration heed no permission.
             let session = &from.brokers.session;
             let route = session.retrying(async || session.route(name).await).await?;
-            if route.is_some_and(|it| it.order_topic_conf.is_some_and(|it| !it.is_empty())) {
+            let order = route.as_ref().and_then(|it| it.order_topic_conf.as_ref());
+            if order.is_some_and(|it| !it.is_empty()) {
                 anyhow::bail!(
                     "{name:?} has an order configuration; delete that with `mqadmin updateOrderConf`, and set it again afterwards"
                 );
