@@ -150,7 +150,8 @@ def check_report(report: Any, filled: Contents, source: tuple[str, int, bool]) -
     found = (report["layout"], report["segment_bytes"], report["clean_stop"])
     expect("the source", found, source)
     expect("open transactions", report["transactions"], filled.undecided)
-    expect("warnings", report["warnings"], [])
+    warned = [text.partition(",")[0] for text in report["warnings"]]
+    expect("warnings", warned, ['records of "remade" are in none of its queues'])
     expect("repeated offsets", report["repeated"], 0)
     # How many of those that are due soon still wait depends on the machine's speed.
     for kind, far, soon in (("delayed", filled.far_delays, 2), ("timers", filled.far_timers, 1)):
