@@ -34,6 +34,10 @@ fn cold_store(settings: &str) -> (Daemon, Peer) {
     drop(peer);
     broker.stop();
     broker.start();
+    // It reads the oldest entry for this figure, which would bring that part back into the cache.
+    wait_until("the age of the log to be known", || {
+        figure(&broker, "earliestMessageTimeStamp") != figure(&broker, "bootTimestamp")
+    });
     evict(&broker);
     let peer = broker.connect();
     (broker, peer)
