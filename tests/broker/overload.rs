@@ -166,8 +166,8 @@ fn a_flood_of_one_kind_of_request_leaves_the_others_alone() {
         peer.call(&commit_offset("T", 0)).ok();
         peer.call(&pull("T", 0, 0)).ok();
         let stalled = stall(&broker, "sync");
-        let last = (0..2500).map(|_| peer.post(request)).reduce(|_, last| last);
-        peer.receive(last.unwrap()).refused(2, cause);
+        let mut flood: Vec<_> = (0..2500).map(|_| peer.post(request)).collect();
+        peer.receive(flood.pop().unwrap()).refused(2, cause);
         peer.call(&shed[flooded]).refused(2, cause);
         let sent = peer.post(&send("T", 1, "taken"));
         peer.call(&pull("T", 0, 0)).ok();
@@ -176,7 +176,9 @@ fn a_flood_of_one_kind_of_request_leaves_the_others_alone() {
         }
         drop(stalled);
         peer.receive(sent).ok();
-        assert_ne!(peer.insist(&topic_config("SHED")).code(), 0);
+        // Until the flood is answered, its lane has no room for the checks below.
+        flood.into_iter().for_each(|it| drop(peer.receive(it)));
+        peer.insist(&topic_config("SHED")).has_code(17);
         peer.call(&consumer_list("SHED")).refused(1, "no consumer");
         assert_eq!(peer.insist(&group_offset("T")).ok().text("offset"), "0");
     }
