@@ -12,6 +12,7 @@ mod clock;
 mod cold;
 mod committer;
 mod consumers;
+mod eviction;
 mod fetching;
 mod filters;
 mod groups;
@@ -215,6 +216,7 @@ impl Broker {
         broker.spawn(broker.clone().register());
         broker.spawn(broker.clone().mark_anchors());
         broker.spawn(broker.clone().trim_log());
+        broker.spawn(broker.clone().evict_unread_log());
         broker.spawn(broker.clone().watch_clocks());
         broker.spawn(broker.clone().fire_timers());
         broker.spawn(broker.clone().check_transactions());

@@ -185,6 +185,11 @@ impl Stats {
         self.gets.add(series.as_deref(), messages, bytes);
     }
 
+    /// Messages that consumers have got from this node since it started.
+    pub fn delivered(&self) -> u64 {
+        self.gets.all.total().messages
+    }
+
     pub fn missed(&self) {
         self.misses.add(0, 0);
     }
@@ -232,7 +237,7 @@ impl Stats {
             ),
             ("putMessageFailedTimes", load(&self.failed_puts).to_string()),
             ("msgPutTotalTodayNow", total.messages.to_string()),
-            ("msgGetTotalTodayNow", gets.total().messages.to_string()),
+            ("msgGetTotalTodayNow", self.delivered().to_string()),
             (
                 "putMessageDistributeTime",
                 buckets.collect::<Vec<_>>().join(" "),

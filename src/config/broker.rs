@@ -153,6 +153,8 @@ settings! {
         max_cold_pull_count: u32 = "maxTransferCountOnMessageInDisk", Number(1, INT_MAX), 8;
         max_cold_pull_bytes: usize = "maxTransferBytesOnMessageInDisk", Number(1, 15 * MIB), 64 * KIB;
         read_ahead: bool = "dataReadAheadEnable", FLAG, true;
+        /// 0 leaves it to the kernel.
+        follower_cache_bytes: u64 = "followerCacheBytes", Number(0, 1 << 50), 64 << 20;
         cold_flow_control: bool = "coldDataFlowControlEnable", FLAG, false;
         cold_group_bytes: u64 = "cgColdReadThreshold", Number(1, 1 << 50), 3 << 20;
         cold_global_bytes: u64 = "globalColdReadThreshold", Number(1, 1 << 50), 100 << 20;

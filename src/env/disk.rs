@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, IoSlice, IoSliceMut};
+use std::num::NonZeroU64;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -60,6 +61,8 @@ pub trait DiskFile: Send + Sync {
     fn read_cached(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     /// Stops the kernel from reading ahead through this handle.
     fn expect_random_reads(&self) -> io::Result<()>;
+    /// Takes the first `len` bytes, which are synced, out of the page cache.
+    fn evict(&self, len: u64) -> io::Result<()>;
     /// Keeps the file in memory until the result is dropped.
     fn lock_pages(&self) -> io::Result<Box<dyn Send + Sync>>;
     /// Claims blocks for the first `len` bytes, and leaves the file's length as it is.
@@ -221,6 +224,13 @@ impl DiskFile for OsFile {
 
     fn expect_random_reads(&self) -> io::Result<()> {
         let advised = rustix::fs::fadvise(&self.file, 0, None, Advice::Random);
+        advised.map_err(|errno| failed("advise on", &self.path)(errno.into()))
+    }
+
+    fn evict(&self, len: u64) -> io::Result<()> {
+        // To the kernel, a length of zero is the whole file.
+        let advise = |len| rustix::fs::fadvise(&self.file, 0, Some(len), Advice::DontNeed);
+        let advised = NonZeroU64::new(len).map_or(Ok(()), advise);
         advised.map_err(|errno| failed("advise on", &self.path)(errno.into()))
     }
 

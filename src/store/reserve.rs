@@ -145,6 +145,10 @@ impl DiskFile for ReservedFile {
         self.file.expect_random_reads()
     }
 
+    fn evict(&self, len: u64) -> io::Result<()> {
+        self.file.evict(len)
+    }
+
     fn lock_pages(&self) -> io::Result<Box<dyn Send + Sync>> {
         self.file.lock_pages()
     }

@@ -9,11 +9,11 @@ use crate::common::daemon::Daemon;
 use crate::common::wire::{Peer, Request};
 use crate::common::{wait_for, wait_until};
 use crate::support::files::with_extension;
-use crate::support::pair::figure;
+use crate::support::pair::{Pair, catch_up, figure, wait_for_slaves};
 use crate::support::record::Record;
 use crate::support::requests::*;
 use crate::support::slow_disk::{single_on_slow_disk, stall};
-use crate::support::{read_queue, single};
+use crate::support::{read_queue, single, wait_for_messages};
 
 const COUNT: u64 = 200;
 /// Nothing but pulls may read the log.
@@ -116,6 +116,47 @@ fn read_ahead_can_be_switched_off() {
         bytes_from_disk(&broker) - before
     });
     assert!(without < with, "{without} and {with}");
+}
+
+#[test]
+fn only_a_follower_that_nobody_reads_evicts_its_log() {
+    const EVICTED: &str = "evicted the log before position";
+    let settings = "followerCacheBytes=1000000 mappedFileSizeCommitLog=3000000";
+    let pair = Pair::start("SYNC_MASTER", &format!("{UNDISTURBED} {settings}"));
+    let (read, mut unlimited) = (pair.another_slave(2), pair.another_slave(3));
+    unlimited.set("followerCacheBytes=0");
+    let mut nodes = [pair.master, pair.slave, read, unlimited];
+    for node in &mut nodes {
+        node.kill();
+        node.run_under(&["env", "RUST_LOG=keelmq::broker=debug,info"])
+            .start();
+    }
+    let [master, unread, read, unlimited] = &mut nodes;
+    wait_for_slaves(master, 3);
+    let mut peer = master.connect();
+    peer.call(&send("T", 0, "first")).ok();
+    wait_for_messages(read, "T", 1);
+    for _ in 0..20 {
+        peer.call(&send("T", 0, vec![b'.'; 1_000_000])).ok();
+    }
+    wait_until("most of the log to be evicted", || {
+        let log = unread.log();
+        let ends = log.lines().filter_map(|line| line.split_once(EVICTED));
+        ends.filter_map(|(_, end)| end.trim().parse::<u64>().ok())
+            .any(|end| end > 12_000_000)
+    });
+    for slave in [&unread, &read, &unlimited] {
+        catch_up(slave, master);
+    }
+    // It forgets what it has in its own memory.
+    unread.kill();
+    unread.start();
+    catch_up(unread, master);
+    assert_eq!(read_queue(unread, "T", 0).len(), 21);
+    assert!(bytes_from_disk(unread) > 8_000_000);
+    for node in [master, read, unlimited] {
+        assert!(!node.log().contains(EVICTED));
+    }
 }
 
 /// It takes several pulls, as a new window may begin between any two.

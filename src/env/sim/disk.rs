@@ -438,6 +438,10 @@ impl DiskFile for OpenFile {
         Ok(())
     }
 
+    fn evict(&self, _: u64) -> io::Result<()> {
+        Ok(())
+    }
+
     fn lock_pages(&self) -> io::Result<Box<dyn Send + Sync>> {
         Ok(Box::new(()))
     }

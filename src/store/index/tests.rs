@@ -129,6 +129,10 @@ impl DiskFile for Counting {
         unreachable!()
     }
 
+    fn evict(&self, _: u64) -> io::Result<()> {
+        unreachable!()
+    }
+
     fn lock_pages(&self) -> io::Result<Box<dyn Send + Sync>> {
         unreachable!()
     }

@@ -72,6 +72,20 @@ impl CommitLog {
         self.repairing(|| self.gather(reach, extents)).await
     }
 
+    /// Takes `positions`, which are synced, out of the page cache, along with all that lies before
+    /// them in their segments: the kernel skips a large page that a range only partly covers.
+    pub async fn evict(&self, positions: Range<Position>) -> io::Result<()> {
+        let mut next = positions.start.max(self.start().position);
+        while next < positions.end
+            && let Some(Range { start: base, end }) = self.segment_around(next)
+        {
+            next = end.min(positions.end);
+            let (dir, len) = (self.dir.clone(), segment::file_offset(base, next));
+            blocking(move || Segment::open(&dir, base)?.file.evict(len)).await?;
+        }
+        Ok(())
+    }
+
     /// The segment that holds `position`, as far as it is filled.
     fn segment_around(&self, position: Position) -> Option<Range<Position>> {
         let (base, end) = self.inner.lock().outline.segment_at(position)?;
