@@ -53,8 +53,9 @@ fn extent(position: Position, record: &[u8]) -> Extent {
 impl State {
     /// Stores a client's records in the queue that they name.
     pub(super) fn accept(&mut self, records: Records, slots: &mut Slots) -> Outcome {
-        let first = records.first()?;
-        self.append(records, Some((first.topic, first.queue_id)), slots)
+        let (first, rest) = Record::parse(records.bytes)?;
+        let addressee = Some((first.topic, first.queue_id));
+        self.place(records, (first, rest), addressee, slots)
     }
 
     /// `addressee` is the queue that a client sent to, whose topic decides on permission and
@@ -67,6 +68,17 @@ impl State {
         addressee: Option<(&str, u32)>,
         slots: &mut Slots,
     ) -> Outcome {
+        self.place(records, Record::parse(records.bytes)?, addressee, slots)
+    }
+
+    /// Takes the first record parsed, as most sends have no other and every replica pays for it.
+    fn place(
+        &mut self,
+        records: Records,
+        (first, rest): (Record, &[u8]),
+        addressee: Option<(&str, u32)>,
+        slots: &mut Slots,
+    ) -> Outcome {
         let mut fingerprint = None;
         if let Some((name, queue_id)) = addressee {
             let topic = self.topics.get(name).ok_or(Refused::NoSuchTopic)?;
@@ -75,18 +87,15 @@ impl State {
                 fingerprint = records.fingerprint(topic.id);
             }
         }
-        let Record {
-            topic: name,
-            queue_id,
-            ..
-        } = records.first()?;
+        let (name, queue_id) = (first.topic, first.queue_id);
         let topic = self.topics.get_mut(name).ok_or(Refused::NoSuchTopic)?;
         let (key, queues) = (topic.key(queue_id), topic.ends.len() as u32);
         let end = topic.ends.get_mut(queue_id as usize);
         let end = end.ok_or(Refused::NoSuchQueue { queue_id, queues })?;
 
         let (mut position, mut offset) = (records.position, *end);
-        for next in record::split(records.bytes) {
+        let first = (first, &records.bytes[..records.bytes.len() - rest.len()]);
+        for next in std::iter::once(Ok(first)).chain(record::split(rest)) {
             let (record, bytes) = next?;
             if (record.topic, record.queue_id) != (name, queue_id) {
                 return Err(Refused::Malformed("they name more than one queue".into()));

@@ -1,6 +1,6 @@
 //! Message properties: name, `0x01`, value, `0x02`, with no escaping.
 
-use memchr::memchr_iter;
+use memchr::{memchr, memchr_iter, memrchr_iter};
 
 use super::Malformed;
 
@@ -57,11 +57,13 @@ pub fn iter(list: &str) -> impl Iterator<Item = (&str, &str)> {
 /// As in clients, the last of a repeated name wins and an empty value counts as absent.
 #[inline]
 pub fn get<'a>(list: &'a str, name: &str) -> Option<&'a str> {
-    let value = |entry: &'a str| entry.strip_prefix(name)?.strip_prefix(NAME_END);
-    entries(list)
-        .filter_map(value)
-        .filter(|value| !value.is_empty())
-        .last()
+    // Fewer bytes are a name's first letter than end an entry.
+    let bytes = list.as_bytes();
+    memrchr_iter(*name.as_bytes().first()?, bytes)
+        .filter(|&at| at == 0 || bytes[at - 1] == VALUE_END as u8)
+        .filter_map(|at| list[at..].strip_prefix(name)?.strip_prefix(NAME_END))
+        .map(|rest| &rest[..memchr(VALUE_END as u8, rest.as_bytes()).unwrap_or(rest.len())])
+        .find(|value| !value.is_empty())
 }
 
 /// Refuses an entry with no name separator, which clients would drop without a word.

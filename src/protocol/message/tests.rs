@@ -116,6 +116,14 @@ proptest! {
     }
 
     #[test]
+    fn a_property_is_the_last_entry_of_its_name_with_a_value(
+        list in "[aé\u{1}\u{2}]{0,16}", name in "[aé]{1,2}",
+    ) {
+        let named = properties::iter(&list).filter(|it| it.0 == name && !it.1.is_empty());
+        prop_assert_eq!(properties::get(&list, &name), named.last().map(|it| it.1));
+    }
+
+    #[test]
     fn cut_records_are_refused_and_damaged_ones_stay_in_bounds(cut in 0..105usize, byte: u8) {
         let mut bytes = encoded(&sample("T", b"123456789"));
         prop_assert!(Record::parse(&bytes[..cut]).is_err());
