@@ -31,6 +31,9 @@ use crate::store::log::{Frame, Kind, Position};
 const TABLE_POSTINGS: usize = 1 << 16;
 /// Short enough to find the entries still in memory.
 const BATCH_PAUSE: Duration = Duration::from_millis(50);
+/// The same, after a batch of this many bytes.
+const LARGE_BATCH_PAUSE: Duration = Duration::from_millis(10);
+const LARGE_BATCH_BYTES: u64 = 1 << 20;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const MERGE_RETRY_PAUSE: Duration = Duration::from_secs(10);
 const MAX_CATCH_UP_WAIT: Duration = Duration::from_secs(2);
@@ -138,10 +141,15 @@ impl KeyIndex {
         }
         let follow = async {
             loop {
+                let from = self.index.mark().position;
                 if !self.went_well(self.catch_up().await) {
                     sleep(RETRY_PAUSE).await;
                 }
-                let _ = timeout(BATCH_PAUSE, self.wanted.notified()).await;
+                let pause = match self.index.mark().position - from >= LARGE_BATCH_BYTES {
+                    true => LARGE_BATCH_PAUSE,
+                    false => BATCH_PAUSE,
+                };
+                let _ = timeout(pause, self.wanted.notified()).await;
             }
         };
         let tidy = async {

@@ -267,7 +267,7 @@ impl CommitLog {
                     || self.dir.log_dirs.is_closed(base.0)
             });
             inner.outline.extend(&frame, starts_segment);
-            inner.tail.push(frame.clone(), written);
+            inner.tail.push(frame.clone(), written, self.committed());
             last = Some(frame.clone());
             commands.push(Command::Append {
                 frame,
