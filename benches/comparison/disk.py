@@ -19,6 +19,24 @@ LOADS = {
     "batches": {"batch": 32, "in_flight": 512},
     "large-bodies": {"body_bytes": 16384, "in_flight": 1024},
 }
+STALL_SECONDS = 0.05
+STEADY_SECONDS = 2.5
+PATIENCE_SECONDS = 60
+
+
+def await_steady(run: Run) -> None:
+    """A virtual disk may stall every few seconds while its host takes freed memory back."""
+    with tempfile.TemporaryFile(dir=run.data) as file:
+        began = last_stall = time.monotonic()
+        while (now := time.monotonic()) - last_stall < STEADY_SECONDS:
+            if now - began > PATIENCE_SECONDS:
+                run.note("the disk keeps stalling, which may disturb the next measurement")
+                return
+            os.pwrite(file.fileno(), b".", 0)
+            os.fdatasync(file.fileno())
+            time.sleep(0.01)
+            if time.monotonic() - now > STALL_SECONDS:
+                last_stall = time.monotonic()
 
 
 def measure(run: Run, raft: Contender) -> None:

@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from comparison import gauges, loads
+from comparison import disk, gauges, loads
 from comparison.groups import Contender, Group
 from comparison.results import Figures
 from comparison.run import GIB, Run
@@ -60,11 +60,11 @@ def fill(run: Run, group: Group, size: int) -> None:
 def turn(run: Run, group: Group, size: str, repeat: int) -> None:
     # Also for the rate: both sizes are then measured in new processes, with nothing cached.
     stop_cleanly(group)
-    clean = start(group)
+    clean = start(run, group)
     if "restart" in run.parts:
         run.record(f"start-clean-{size}", group.key, repeat, clean)
         kill_under_load(run, group)
-        run.record(f"start-killed-{size}", group.key, repeat, start(group))
+        run.record(f"start-killed-{size}", group.key, repeat, start(run, group))
     if "log" in run.parts:
         gib = stored_bytes(group) / GIB
         run.record(f"log-{size}", group.key, repeat, run.measure(group, 0.5) | {"log_gib": gib})
@@ -91,7 +91,13 @@ def kill_under_load(run: Run, group: Group) -> None:
         broker.process.wait()
 
 
-def start(group: Group) -> Figures:
+def evict(run: Run, group: Group) -> None:
+    os.sync()
+    group.evict_stores()
+    disk.await_steady(run)
+
+
+def start(run: Run, group: Group) -> Figures:
     """From starting all nodes to the acknowledgement of a send that the name server routed."""
 
     def acknowledged() -> bool:
@@ -100,8 +106,7 @@ def start(group: Group) -> Figures:
             return group.send_one("warm-up") is not None
         return False
 
-    os.sync()
-    group.evict_stores()
+    evict(run, group)
     started = time.monotonic()
     for broker in group.brokers:
         broker.start()
@@ -120,8 +125,7 @@ def replay_cold(run: Run, group: Group, repeat: int) -> None:
     def send() -> Figures:
         return run.measure(group, 0.6, rate=run.fixed_rate, no_verify=True)
 
-    os.sync()
-    group.evict_stores()
+    evict(run, group)
     before = send()
 
     os.sync()
