@@ -1,7 +1,7 @@
 //! Keeping a follower's log out of the page cache while no consumer reads it there.
 //!
-//! Its writer then reuses a few pages, where it would otherwise take all the free memory of the
-//! machine for bytes that nobody asks for.
+//! Its writer then reuses a few pages instead of taking new ones for bytes that nobody asks for.
+//! What is read later, as by the scrubber, is left to the kernel.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,7 +32,8 @@ impl Broker {
             if delivered != before || self.role.borrow().leads() {
                 last_use = Some(Instant::now());
             }
-            let old = Position(log.synced().0.saturating_sub(kept_bytes));
+            let applied_and_synced = log.committed().min(log.synced());
+            let old = Position(applied_and_synced.0.saturating_sub(kept_bytes));
             if old - passed < STEP_BYTES {
                 continue;
             }

@@ -14,7 +14,7 @@ use crate::state::{Outcome, Write};
 /// A larger write goes alone and whole.
 const ENTRY_BYTES: usize = 512 << 10;
 /// An entry costs every node a sync, whatever its size. So the more are in flight, the more must be
-/// waiting for another to start.
+/// waiting for another to start. With none in flight, this much waits for no company.
 const BYTES_FOR_SECOND_ENTRY: usize = 256 << 10;
 /// Or this long: the first may be stuck with a leader that has been replaced.
 const WAIT_FOR_SECOND_ENTRY: Duration = Duration::from_millis(2);

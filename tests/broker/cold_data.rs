@@ -13,7 +13,7 @@ use crate::support::pair::{Pair, catch_up, figure, wait_for_slaves};
 use crate::support::record::Record;
 use crate::support::requests::*;
 use crate::support::slow_disk::{single_on_slow_disk, stall};
-use crate::support::{read_queue, single, wait_for_messages};
+use crate::support::{read_queue, single, status, wait_for_messages};
 
 const COUNT: u64 = 200;
 /// Nothing but pulls may read the log.
@@ -121,7 +121,7 @@ fn read_ahead_can_be_switched_off() {
 #[test]
 fn only_a_follower_that_nobody_reads_evicts_its_log() {
     const EVICTED: &str = "evicted the log before position";
-    let settings = "followerCacheBytes=1000000 mappedFileSizeCommitLog=3000000";
+    let settings = "followerCacheBytes=5000000 mappedFileSizeCommitLog=3000000";
     let pair = Pair::start("SYNC_MASTER", &format!("{UNDISTURBED} {settings}"));
     let (read, mut unlimited) = (pair.another_slave(2), pair.another_slave(3));
     unlimited.set("followerCacheBytes=0");
@@ -139,12 +139,13 @@ fn only_a_follower_that_nobody_reads_evicts_its_log() {
     for _ in 0..20 {
         peer.call(&send("T", 0, vec![b'.'; 1_000_000])).ok();
     }
-    wait_until("most of the log to be evicted", || {
+    let evicted = wait_for("most of the log to be evicted", || {
         let log = unread.log();
         let ends = log.lines().filter_map(|line| line.split_once(EVICTED));
-        ends.filter_map(|(_, end)| end.trim().parse::<u64>().ok())
-            .any(|end| end > 12_000_000)
+        let end = ends.filter_map(|(_, end)| end.trim().parse::<u64>().ok());
+        end.max().filter(|&end| end > 10_000_000)
     });
+    assert!(evicted + 5_000_000 <= status(master).log_end);
     for slave in [&unread, &read, &unlimited] {
         catch_up(slave, master);
     }

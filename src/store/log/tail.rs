@@ -8,7 +8,7 @@ use super::frame::{Frame, Position};
 
 /// How much is kept of what has been applied.
 const KEPT_BYTES: u64 = 8 << 20;
-/// How much in all, beyond what is unwritten. Apply would have to read the rest back.
+/// The most in all, unless more is unwritten. Apply has to read the rest back.
 const MAX_BYTES: u64 = 32 << 20;
 /// Tiny frames cost more in bookkeeping than in bytes.
 const KEPT_FRAMES: usize = 8192;
