@@ -115,8 +115,9 @@ def start(run: Run, group: Group) -> Figures:
             raise Failure(f"no send was acknowledged within {START_SECONDS} s of the start")
         time.sleep(0.01)
     seconds = time.monotonic() - started
+    read_mib = max(map(gauges.bytes_read_from_disk, group.pids())) / (1 << 20)
     group.await_whole_group()
-    return {"seconds": seconds, "log_gib": stored_bytes(group) / GIB}
+    return {"seconds": seconds, "log_gib": stored_bytes(group) / GIB, "read_mib": read_mib}
 
 
 def replay_cold(run: Run, group: Group, repeat: int) -> None:

@@ -11,6 +11,7 @@ HEADINGS = {
     "size": "Size",
     "log_gib": "Log, GiB",
     "seconds": "Seconds",
+    "read_mib": "Read from disk, MiB",
     "rate": "Messages a second",
     "mb_per_s": "MB/s",
     "fresh_mb_per_s": "Fresh blocks, MB/s per writer",
