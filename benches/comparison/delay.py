@@ -8,7 +8,8 @@ from comparison.run import Run
 from harness.cluster import RAFT_PORTS
 from harness.waiting import Failure
 
-ROUND_TRIPS_MILLIS = (2, 4)
+# The first shows what the relay itself costs, as it shares the cores.
+ROUND_TRIPS_MILLIS = (0, 2, 4)
 
 
 def measure(run: Run, raft: Contender, relay_binary: Path) -> None:

@@ -107,6 +107,8 @@ def _alone(results: Results) -> Iterator[Target]:
     disturbed = unless_shed(results, "cold-replay", disturbed)
     yield Target("Cold replay: send p99 / undisturbed", disturbed, "at most", 2)
     yield Target("Cold replay: elections", ours("cold-replay", "elections"), "at most", 0, True)
+    relayed = ratio(ours("round-trip-0-ms", "rate"), ours("loopback", "rate"))
+    yield Target("The relay without a delay: rate / loopback's", relayed)
     for millis, name in ((2, "2 ms round trip"), (4, "2 ms each way")):
         delayed = ratio(ours(f"round-trip-{millis}-ms", "rate"), ours("loopback", "rate"))
         yield Target(f"{name}: rate / loopback's", delayed, "at least", 0.7)
